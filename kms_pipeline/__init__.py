@@ -1,0 +1,1 @@
+"""Load daily deliveries into a PostgreSQL warehouse, in order, every night."""

@@ -1,0 +1,40 @@
+"""Arguments in, words out.
+
+Commands import what is slow to load inside their functions, so that `--help` and `status` stay quick.
+"""
+
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+from kms_pipeline.cli.arguments import ProjectOption
+from kms_pipeline.spec.errors import KmsError
+
+app = typer.Typer(
+    help="Load daily deliveries into a PostgreSQL warehouse, in order, every night.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _choose_project(project: ProjectOption = None) -> None:
+    if project:
+        os.environ["KMS_PROJECT"] = str(project.resolve())
+
+
+for _name in ("demo", "drafting", "database", "backtest", "up", "report", "hub", "loading", "reading"):
+    if os.path.exists(f"{__path__[0]}/{_name}.py"):
+        app.add_typer(import_module(f"{__name__}.{_name}").app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="kms")
+    except KmsError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,0 +1,1 @@
+"""Find, archive, read and parse deliveries. Nothing here writes to the warehouse."""

@@ -1,0 +1,1 @@
+"""Rules, bounds, forecasts, checks and the digest."""

@@ -1,0 +1,1 @@
+"""Plan, gate, run a day, correct. This package alone owns load transactions and locks."""

@@ -1,0 +1,1 @@
+"""The project's YAML as frozen, validated models, with relation names and the workflow graph."""

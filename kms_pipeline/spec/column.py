@@ -1,0 +1,105 @@
+"""A column's options."""
+
+import json
+import re
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+from uuid import UUID
+
+from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
+
+from kms_pipeline.spec.options import ColumnName, Day, Many, Name, OptionError, Options
+from kms_pipeline.spec.types import INTEGER_BITS, ColumnType
+
+Type = Annotated[
+    ColumnType,
+    PlainValidator(lambda value: ColumnType.parse(str(value))),
+    PlainSerializer(str),
+    WithJsonSchema({"type": "string"}),
+]
+
+
+class Reference(Options):
+    shorthand = "table"
+
+    table: Name
+    with_: Many[ColumnName] = Field((), alias="with")
+    as_: ColumnName | None = Field(None, alias="as")
+    unknown: Literal["embryo", "singleton", "reject", "keep"] = "embryo"
+    empty: Literal["singleton", "keep"] = "singleton"
+
+
+class Column(Options):
+    shorthand = "type"
+
+    type: Type
+    from_: Many[str] = Field((), alias="from")
+    strip: str = ""
+    map: dict[str, str] = Field(default_factory=dict)
+    value: Literal["day"] | None = None
+    default: str | None = None
+    required: bool = False
+    optional: bool = False
+    start: Day | None = None
+    track: bool = True
+    store: bool = True
+    invalid: Literal["reject", "default"] = "reject"
+    formats: Many[str] = ()
+    values: Many[str] = ()
+    references: Reference | None = None
+
+    @property
+    def fallback(self) -> str | None:
+        """The value that replaces an empty one. Only a text can be empty and yet not null."""
+        return self.default if self.default or self.type.is_text else None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.value and self.type.kind != "date":
+            raise OptionError("a column with 'value: day' has the type date", "type")
+        if self.formats and self.type.kind not in ("date", "time", "timestamp", "timestamptz"):
+            raise OptionError(f"'formats' is for dates and times, not for {self.type}", "formats")
+        if self.references and not self.store:
+            raise OptionError("a column with 'store: false' cannot have 'references'", "store")
+        for option, values in (("default", [self.default] if self.default else []), ("values", self.values)):
+            for value in values:
+                if not _is_literal(value, self.type):
+                    raise OptionError(
+                        f"{option}: '{value}' is no {self.type}. "
+                        "In a spec, write numbers as 1234.5, days as 2022-12-31 and booleans as true or false.",
+                        option,
+                    )
+        return self
+
+
+def _is_literal(text: str, type_: ColumnType) -> bool:
+    """Whether a value in the spec is one of this type, spelled so that PostgreSQL takes it unchanged."""
+    if type_.is_text:
+        return "\0" not in text and len(text) <= (type_.size or len(text))
+    if type_.kind in INTEGER_BITS:
+        bound: int = 2 ** (INTEGER_BITS[type_.kind] - 1)
+        return bool(re.fullmatch(r"[+-]?[0-9]{1,19}", text)) and -bound <= int(text) < bound
+    if type_.is_number:
+        if not re.fullmatch(r"[+-]?[0-9]+(\.[0-9]+)?", text):
+            return False
+        decimals = len(text.partition(".")[2].rstrip("0"))
+        return type_.size is None or (
+            decimals <= type_.scale and abs(Decimal(text)) < 10 ** (type_.size - type_.scale)
+        )
+    try:
+        match type_.kind:
+            case "date":
+                return date.fromisoformat(text).isoformat() == text
+            case "time":
+                return time.fromisoformat(text).tzinfo is None and ":" in text
+            case "timestamp" | "timestamptz":
+                return datetime.fromisoformat(text).tzinfo is None or type_.kind == "timestamptz"
+            case "uuid":
+                return str(UUID(text)) == text.lower()
+            case "jsonb":
+                json.loads(text)
+                return True
+    except ValueError:
+        return False
+    return text.lower() in ("true", "false")

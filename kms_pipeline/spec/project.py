@@ -1,0 +1,110 @@
+"""A project: its settings and its topics."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from kms_pipeline.spec.document import Document
+from kms_pipeline.spec.errors import UsageError, suggestion
+from kms_pipeline.spec.options import Many, OptionError, Options
+from kms_pipeline.spec.secrets import conceal_passwords
+from kms_pipeline.spec.topic import Topic
+from kms_pipeline.spec.workflows import Graph, Workflow, in_order
+
+
+class Settings(Options):
+    warehouse: str | None = None
+    archive: str = "archive"
+    undo_days: int = Field(60, ge=0, le=36500)
+    keep_rejects_days: int = Field(400, ge=1, le=36500)
+    parallel: int = Field(4, ge=1, le=64)
+    notify: Many[str] = ()
+    readers: dict[str, Many[Literal["raw", "refined", "logs", "rejects"]]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Project:
+    root: Path
+    settings: Settings
+    graphs: dict[str, Graph]
+    """By topic; a topic comes after those that it names in `after`."""
+
+    @property
+    def state_dir(self) -> Path:
+        return self.root / ".kms"
+
+    def graph(self, topic: str) -> Graph:
+        if topic not in self.graphs:
+            raise UsageError(f"No topic '{topic}'.{suggestion(topic, self.graphs)}")
+        return self.graphs[topic]
+
+    def select(self, topics: list[str] | None) -> list[Graph]:
+        """These topics, or all, in the order in which they load."""
+        for topic in topics or ():
+            self.graph(topic)
+        return [graph for name, graph in self.graphs.items() if not topics or name in topics]
+
+    def table(self, path: str) -> Workflow:
+        """The stage workflow of TOPIC/TABLE."""
+        topic, _, table = path.partition("/")
+        graph = self.graph(topic)
+        if table not in graph.topic.tables:
+            hint = suggestion(path, (f"{topic}/{name}" for name in graph.topic.tables))
+            raise UsageError(f"No table '{path}'.{hint}")
+        return graph[f"stage/{table}"]
+
+
+def project_root(given: str | os.PathLike[str] | None = None) -> Path:
+    return Path(given or os.environ.get("KMS_PROJECT") or ".").resolve()
+
+
+def load_settings(root: Path) -> Settings:
+    url = os.environ.get("KMS_WAREHOUSE_URL")
+    settings = Settings()
+    if (root / "kms.yaml").exists():
+        document = Document(root / "kms.yaml", root)
+        if url and isinstance(document.data, dict):
+            document.data.pop("warehouse", None)  # Its ${VARIABLE} need not be set.
+        settings = document.validate(Settings)
+    if not url:
+        return settings
+    conceal_passwords(url)
+    return settings.model_copy(update={"warehouse": url})
+
+
+def load_project(given: str | os.PathLike[str] | None = None) -> Project:
+    root = project_root(given)
+    if not (root / "topics").is_dir() and not (root / "kms.yaml").exists():
+        raise UsageError(
+            f"{root} is no project: it has neither topics/ nor kms.yaml. "
+            "Name one with --project, start one with 'kms init', or try 'kms demo'."
+        )
+    settings = load_settings(root)
+    graphs: dict[str, Graph] = {}
+    documents: dict[str, Document] = {}
+    for path in sorted((root / "topics").glob("[!.]*")):
+        if path.suffix.lower() not in (".yaml", ".yml"):
+            continue
+        document = Document(path, root)
+        topic = document.validate(Topic)
+        if topic.name in graphs:
+            raise document.error(
+                ("topic",), f"the topic '{topic.name}' is in {documents[topic.name].name} too"
+            )
+        try:
+            graphs[topic.name] = Graph(topic)
+        except OptionError as error:
+            raise document.error(error.place, str(error)) from None
+        documents[topic.name] = document
+    for name, graph in graphs.items():
+        for other in graph.topic.after:
+            if other not in graphs:
+                raise documents[name].error(("after",), f"no topic '{other}'.{suggestion(other, graphs)}")
+    try:
+        order = in_order({name: graph.topic.after for name, graph in graphs.items()}, "topics")
+    except OptionError as error:
+        raise UsageError(f"topics/: {error}") from None
+    return Project(root, settings, {name: graphs[name] for name in order})

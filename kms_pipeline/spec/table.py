@@ -1,0 +1,243 @@
+"""A table's options."""
+
+import codecs
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from kms_pipeline.spec.column import Column, Reference
+from kms_pipeline.spec.errors import suggestion
+from kms_pipeline.spec.options import (
+    ColumnName,
+    Day,
+    Function,
+    Many,
+    Name,
+    OptionError,
+    Options,
+    RowLimit,
+    Seconds,
+    Sql,
+)
+from kms_pipeline.spec.quality import Anomalies, Bound, Rule, refuse_reject
+
+MAX_COLUMNS = 750  # A row is compared with its stored twin in one select list, which holds 1,664 values.
+WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+DATE_FIELD = re.compile(r"\{date(?::([^{}]+))?\}")
+_SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
+
+
+def _character(value: str) -> str:
+    value = {"tab": "\t", "\\t": "\t"}.get(value, value)
+    if len(value) > 1 or not value.isascii() or value in ("\n", "\r"):
+        raise ValueError(f"{value!r} should be one ASCII character")
+    return value
+
+
+def _encoding(value: str) -> str:
+    try:
+        b"a".decode(value, "ignore")
+    except LookupError:
+        raise ValueError(f"unknown encoding '{value}'. Try utf-8, cp1252 or utf-16.") from None
+    return codecs.lookup(value).name
+
+
+def _pattern(value: str) -> str:
+    if not value or re.search("[{}]", DATE_FIELD.sub("", value)):
+        raise ValueError(f"'{value}' is no name pattern. The day is written as {{date}} or {{date:%Y%m%d}}.")
+    return value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Character = Annotated[str, AfterValidator(_character)]
+Pattern = Annotated[str, AfterValidator(_pattern)]
+Weekday = Annotated[Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun", "any"], BeforeValidator(_lower)]
+
+
+class Format(Options):
+    """What is left out is detected per file."""
+
+    delimiter: Character | None = None
+    quote: Character | None = None
+    escape: Character | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    null_values: Many[str] = ()
+    header: bool = True
+    skip_footer: int = Field(0, ge=0)
+    sheet: str | None = None
+
+
+class Query(Options):
+    url: str
+    sql: Sql
+
+
+class Duplicates(Options):
+    shorthand = "keep"
+
+    keep: Literal["last", "first", "reject", "fail"] = "last"
+    order_by: Many[str] = ()
+
+
+class Refined(Options):
+    columns: dict[ColumnName, Sql] = Field(default_factory=dict)
+    drop: Many[str] = ()
+    sql: Sql | None = None
+    python: Function | None = None
+    depends_on: Many[str] = ()
+    refresh: Literal["changed", "all"] = "changed"
+    metrics: dict[Name, Sql] = Field(default_factory=dict)
+    rules: dict[Name, Rule] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.columns or self.drop) + bool(self.sql) + bool(self.python) > 1:
+            raise OptionError("give one of 'columns' with 'drop', 'sql' or 'python'")
+        refuse_reject(self.rules)
+        return self
+
+
+class Table(Options):
+    file: Pattern | None = None
+    ready: Pattern | None = None
+    query: Query | None = None
+    source: str | None = None
+    missing: Literal["wait", "skip"] = "wait"
+    days: Many[Weekday] = Field(WEEKDAYS, min_length=1)
+    format: Format = Field(default_factory=Format)
+    start: Day | None = None
+    enabled: bool = True
+    timeout: Seconds | None = None
+    depends_on: Many[str] = ()
+    key: Many[str] = ()
+    delivery: Literal["delta", "full"] | None = None
+    history: bool = False
+    surrogate_key: ColumnName | None = None
+    columns: dict[ColumnName, Column] = Field(min_length=1)
+    filter: Sql | None = None
+    delete_when: Sql | None = None
+    duplicates: Duplicates = Field(default_factory=Duplicates)
+    max_rejects: RowLimit | None = None
+    max_deletes: RowLimit | None = None
+    refined: Refined | None = None
+    metrics: dict[Name, Sql] = Field(default_factory=dict)
+    expect: dict[str, Bound] = Field(default_factory=dict)
+    rules: dict[Name, Rule] = Field(default_factory=dict)
+    anomalies: Anomalies | None = None
+
+    @property
+    def is_reference_file(self) -> bool:
+        return self.file is not None and not DATE_FIELD.search(self.file)
+
+    @property
+    def references(self) -> dict[str, Reference]:
+        return {name: column.references for name, column in self.columns.items() if column.references}
+
+    @property
+    def raw_columns(self) -> dict[str, str]:
+        """The columns that reach raw, with their SQL types, without the bookkeeping ones."""
+        stored = {name: column.type.sql for name, column in self.columns.items() if column.store}
+        return stored | dict.fromkeys(self._surrogates, "bigint")
+
+    @property
+    def singleton_key(self) -> dict[str, str | None]:
+        """The key of the row that empty references point to; None where a column has no such value."""
+        key: dict[str, str | None] = {}
+        for name in self.key:
+            column = self.columns[name]
+            usual = "-1" if column.type.is_number else None
+            if column.type.is_text:
+                usual = "Unknown" if (column.type.size or 7) >= 7 else "-1"[: column.type.size]
+            key[name] = usual if column.fallback is None else column.fallback
+        return key
+
+    @property
+    def _surrogates(self) -> list[str]:
+        names = [self.surrogate_key, *(reference.as_ for reference in self.references.values())]
+        return [name for name in names if name]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.file and self.query:
+            raise OptionError("give 'file' or 'query', not both", "query")
+        if self.ready and not self.file:
+            raise OptionError("'ready' goes with 'file'", "ready")
+        if "any" in self.days and (len(self.days) > 1 or self.query):
+            raise OptionError("'any' stands alone, and for a table with 'file'", "days")
+        self._check_names()
+        if self.key:
+            self._check_key()
+        else:
+            self._check_keyless()
+        return self
+
+    def _check_names(self) -> None:
+        names = [*self.columns, *self._surrogates]
+        if len(names) > MAX_COLUMNS:
+            raise OptionError(f"more than {MAX_COLUMNS} columns. Declare only those you need.", "columns")
+        taken = {*_SYSTEM_COLUMNS, *(("valid_from", "valid_to") if self.history else ())}
+        for name in names:
+            if name in taken:
+                raise OptionError(
+                    f"the column name '{name}' is taken in this table. Rename it.", "columns", name
+                )
+            taken.add(name)
+        if not self.raw_columns:
+            raise OptionError("at least one column must be stored", "columns")
+        self._check_known(self.key, self.columns, "key")
+        self._check_known(self.duplicates.order_by, self.columns, "duplicates", "order_by")
+        for name, reference in self.references.items():
+            self._check_known(reference.with_, self.raw_columns, "columns", name, "references", "with")
+        if self.refined:
+            self._check_known(self.refined.drop, self.raw_columns, "refined", "drop")
+            if lost := set(self.key) & {*self.refined.drop, *self.refined.columns}:
+                raise OptionError(f"refined cannot drop or replace the key column '{min(lost)}'", "refined")
+
+    @staticmethod
+    def _check_known(names: tuple[str, ...], known: dict[str, Any], *place: str) -> None:
+        for name in names:
+            if name not in known:
+                raise OptionError(f"{place[-1]}: no column '{name}'.{suggestion(name, known)}", *place)
+            if names.count(name) > 1:
+                raise OptionError(f"{place[-1]}: '{name}' is given twice", *place)
+
+    def _check_key(self) -> None:
+        if not self.delivery:
+            raise OptionError(
+                "a table with a key needs 'delivery: delta' (new and changed rows) "
+                "or 'delivery: full' (all rows; keys that are absent are deleted)",
+                "key",
+            )
+        if self.delete_when and self.delivery == "full":
+            raise OptionError("'delete_when' is for 'delivery: delta'. Use 'filter' here.", "delete_when")
+        if len(self.key) > 30:
+            raise OptionError("a key has at most 30 columns", "key")
+        for name in self.key:
+            column = self.columns[name]
+            if not column.store:
+                raise OptionError(f"the key column '{name}' must be stored", "columns", name)
+            if (column.optional or column.start) and column.fallback is None:
+                raise OptionError(
+                    f"the key column '{name}' may be absent, so it needs a 'default'", "columns", name
+                )
+
+    def _check_keyless(self) -> None:
+        needs_key = {
+            "delivery": self.delivery == "full",
+            "history": self.history,
+            "surrogate_key": self.surrogate_key,
+            "delete_when": self.delete_when,
+            "max_deletes": self.max_deletes,
+            "duplicates": "duplicates" in self.model_fields_set,
+            "refresh": self.refined and self.refined.refresh == "all",
+            "severity: reject with sql": any(r.sql and r.severity == "reject" for r in self.rules.values()),
+        }
+        for option, given in needs_key.items():
+            if given:
+                raise OptionError(f"'{option}' needs a 'key'. Without one, rows are only appended.", option)

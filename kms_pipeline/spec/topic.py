@@ -1,0 +1,212 @@
+"""A topic's options, and its calendar."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from kms_pipeline.spec.errors import suggestion
+from kms_pipeline.spec.options import (
+    MAX_NAME_BYTES,
+    Day,
+    Function,
+    Many,
+    Name,
+    OptionError,
+    Options,
+    Seconds,
+    Sql,
+)
+from kms_pipeline.spec.quality import Anomalies, Bound, TopicRule, refuse_reject
+from kms_pipeline.spec.table import Table
+
+ONE_DAY = timedelta(days=1)
+
+
+def days_between(first: date, last: date) -> list[date]:
+    """Both ends are inclusive."""
+    return [first + timedelta(days=n) for n in range((last - first).days + 1)]
+
+
+def _zone(value: str) -> str:
+    try:
+        ZoneInfo(value)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"unknown time zone '{value}'. Write it as Europe/Berlin.") from None
+    return value
+
+
+def _clock(value: Any) -> time:
+    try:
+        return datetime.strptime(str(value), "%H:%M").time()
+    except ValueError:
+        raise ValueError(f"'{value}' is no time of day. Write it as \"09:00\".") from None
+
+
+def check_region(value: str) -> str:
+    import holidays
+
+    country, _, subdivision = value.upper().partition("-")
+    try:
+        holidays.country_holidays(country, subdiv=subdivision or None)
+    except NotImplementedError:
+        raise ValueError(f"unknown holiday region '{value}'. Write it as DE, US or DE-HE.") from None
+    return value.upper()
+
+
+class Hook(Options):
+    command: Many[str] = Field(min_length=1)
+
+
+class Custom(Options):
+    sql: Sql | None = None
+    python: Function | None = None
+    command: Many[str] = ()
+    depends_on: Many[str] = ()
+    subtopic: Name | None = None
+    start: Day | None = None
+    enabled: bool = True
+    timeout: Seconds | None = None
+    replay: bool | None = None
+    metrics: dict[Name, Sql] = Field(default_factory=dict)
+    expect: dict[str, Bound] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.only_one_of("sql", "python", "command")
+        if self.metrics and not self.sql:
+            raise OptionError("'metrics' goes with 'sql'. A function or command reports its own.", "metrics")
+        if self.sql and self.replay is False:
+            raise OptionError("a 'sql' workflow is always replayed with the tables that it reads", "replay")
+        return self
+
+
+class Topic(Options):
+    name: Name = Field(alias="topic")
+    start: Day
+    end: Day | None = None
+    enabled: bool = True
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    lag: int = Field(1, ge=0, le=3650)
+    deadline: Annotated[time, BeforeValidator(_clock)] | None = None
+    settle: Seconds = 3
+    prior_day: Literal["topic", "workflow", "none"] = "topic"
+    after: Many[Name] = ()
+    holidays: Annotated[str, AfterValidator(check_region)] | None = None
+    source: str = "deliveries"
+    redelivery: Literal["notify", "apply"] = "notify"
+    retries: int = Field(3, ge=0)
+    on_failure: tuple[Hook, ...] = ()
+    notify: Many[str] | None = None
+    anomalies: Anomalies = Field(default_factory=Anomalies)
+    tables: dict[Name, Table] = Field(default_factory=dict)
+    workflows: dict[Name, Custom] = Field(default_factory=dict)
+    rules: dict[Name, TopicRule] = Field(default_factory=dict)
+
+    @cached_property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    def last_due_day(self, now: datetime) -> date:
+        day = now.astimezone(self.zone).date() - timedelta(days=self.lag)
+        return min(day, self.end or day)
+
+    def due_on(self, day: date) -> date:
+        return day + timedelta(days=self.lag)
+
+    def deadline_of(self, day: date) -> datetime:
+        due = self.due_on(day) if self.deadline else self.due_on(day) + ONE_DAY
+        return datetime.combine(due, self.deadline or time(), self.zone).astimezone(UTC)
+
+    def window(self, day: date) -> tuple[datetime, datetime]:
+        """The day's first moment (inclusive) and the next day's (exclusive), in the topic's zone."""
+        return datetime.combine(day, time(), self.zone), datetime.combine(day + ONE_DAY, time(), self.zone)
+
+    def is_referenced(self, table: str) -> bool:
+        return any(r.table == table for other in self.tables.values() for r in other.references.values())
+
+    def embryo_makers(self, table: str) -> list[str]:
+        """The tables whose raw workflow may add embryos to this one."""
+        return [
+            name
+            for name, other in self.tables.items()
+            if any(r.table == table and r.unknown == "embryo" for r in other.references.values())
+        ]
+
+    def referring_columns(self, table: str, column: str) -> dict[str, str]:
+        """For each key column of the table that a column references, the column that holds its value.
+
+        Columns that bear the key's own names pair by name, others by their order.
+        """
+        reference = self.tables[table].references[column]
+        own, key = (column, *reference.with_), self.tables[reference.table].key
+        rest = iter(name for name in own if name not in key)
+        return {name: name if name in own else next(rest) for name in key}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.end and self.end < self.start:
+            raise OptionError("'end' is before 'start'", "end")
+        if len(f"{self.name}_refined") > MAX_NAME_BYTES or f"{self.name}_".startswith("pg_"):
+            raise OptionError(
+                f"'{self.name}_refined' cannot name a schema. Rename or shorten the topic.", "topic"
+            )
+        if not self.tables and not self.workflows:
+            raise OptionError("a topic needs 'tables' or 'workflows'")
+        for name in self.workflows:
+            if name in (*self.tables, "stage", "raw", "refined", "rules"):
+                raise OptionError(f"the name '{name}' is taken. Rename the workflow.", "workflows", name)
+        refuse_reject(self.rules)
+        for name, rule in self.rules.items():
+            self._check_table_name(rule.table, "rules", name, "table")
+        for name, table in self.tables.items():
+            self._check_table(name, table)
+        return self
+
+    def _check_table_name(self, name: str, *place: str) -> None:
+        if name not in self.tables:
+            raise OptionError(f"this topic has no table '{name}'.{suggestion(name, self.tables)}", *place)
+
+    def _check_table(self, name: str, table: Table) -> None:
+        if not table.file and not table.query:
+            raise OptionError(f"the table '{name}' needs 'file' or 'query'", "tables", name)
+        history = f"{name}_hist"
+        if table.history and len(history) > MAX_NAME_BYTES:
+            raise OptionError(
+                f"'{history}' passes PostgreSQL's {MAX_NAME_BYTES} bytes. Shorten the table's name.",
+                "tables",
+                name,
+            )
+        if table.history and history in self.tables:
+            raise OptionError(
+                f"'{history}' collides with the history of '{name}'. Rename it.", "tables", history
+            )
+        for column in table.references:
+            self._check_reference(name, column, "tables", name, "columns", column, "references")
+
+    def _check_reference(self, name: str, column: str, *place: str) -> None:
+        table = self.tables[name]
+        reference = table.references[column]
+        self._check_table_name(reference.table, *place)
+        target = self.tables[reference.table]
+        if len(target.key) != len({column, *reference.with_}) or column in reference.with_:
+            raise OptionError(
+                f"the key of '{reference.table}' is [{', '.join(target.key)}]. "
+                "A reference needs a key, and 'with' lists its other columns.",
+                *place,
+            )
+        if reference.as_ and not target.surrogate_key:
+            raise OptionError(f"'as' needs a 'surrogate_key' on the table '{reference.table}'", *place)
+        for key, own in self.referring_columns(name, column).items():
+            theirs, ours = target.columns[key].type, table.columns[own].type
+            if not theirs.holds(ours) and (reference.unknown == "embryo" or not ours.holds(theirs)):
+                raise OptionError(
+                    f"'{own}' is {ours}, but {reference.table}.{key} is {theirs}. Give both one type.", *place
+                )
+            if target.singleton_key[key] is None:
+                raise OptionError(
+                    f"{reference.table}.{key} is {theirs}, so it needs a 'default' as the singleton's key",
+                    *place,
+                )

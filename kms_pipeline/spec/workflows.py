@@ -1,0 +1,251 @@
+"""A topic as a graph of workflows, in a fixed order, and the groups that they form."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, Literal
+
+from kms_pipeline.spec.errors import suggestion
+from kms_pipeline.spec.options import OptionError
+from kms_pipeline.spec.quality import Anomalies, Bound, Rule
+from kms_pipeline.spec.table import Table
+from kms_pipeline.spec.topic import Custom, Topic
+
+Kind = Literal["stage", "raw", "refined", "sql", "python", "command", "rules"]
+
+_COUNTS = {
+    "stage": "download insert duplicate reject default",
+    "raw": "insert update unchanged duplicate filter reject tombstone delete embryo before after",
+    "refined": "insert update unchanged delete duplicate before after",
+    "sql": "insert",
+}
+# Only options that shape rows count as a change of spec.
+_NO_SHAPE = {"start", "enabled", "timeout", "depends_on", "expect", "subtopic", "replay", "metrics", "rules"}
+_RAW_SHAPE = {"key", "delivery", "history", "surrogate_key", "columns", "filter", "delete_when", "duplicates"}
+
+
+@dataclass(frozen=True, eq=False)
+class Workflow:
+    topic: Topic = field(repr=False)
+    name: str
+    kind: Kind
+    subtopic: str
+    """For stage, raw and refined, the table's name."""
+    depends_on: tuple[str, ...]
+    start: date
+    enabled: bool
+
+    @property
+    def table(self) -> Table:
+        return self.topic.tables[self.subtopic]
+
+    @property
+    def custom(self) -> Custom:
+        return self.topic.workflows[self.name]
+
+    @property
+    def is_layer(self) -> bool:
+        return self.kind in ("stage", "raw", "refined")
+
+    @property
+    def is_undoable(self) -> bool:
+        return self.kind in ("raw", "refined", "sql")
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it runs again by itself when something that it read has been corrected."""
+        if self.kind in ("python", "command"):
+            return self.kind == "python" if self.custom.replay is None else self.custom.replay
+        return self.kind != "stage"
+
+    @property
+    def timeout(self) -> float | None:
+        return (
+            None if self.kind == "rules" else (self.table if self.is_layer else self.custom).timeout or None
+        )
+
+    @property
+    def anomalies(self) -> Anomalies:
+        return (self.is_layer and self.table.anomalies) or self.topic.anomalies
+
+    @property
+    def rules(self) -> Mapping[str, Rule]:
+        if self.kind == "refined" and self.table.refined:
+            return self.table.refined.rules
+        return self.topic.rules if self.kind == "rules" else self.table.rules if self.kind == "raw" else {}
+
+    @property
+    def metrics(self) -> Mapping[str, str]:
+        """The user's own metrics: a name and an SQL aggregate."""
+        if self.kind == "refined" and self.table.refined:
+            return self.table.refined.metrics
+        return self.custom.metrics if self.kind == "sql" else self.table.metrics if self.kind == "raw" else {}
+
+    @property
+    def metric_keys(self) -> list[str]:
+        """The keys that are known beforehand; a function or command chooses its own."""
+        counts = [f"{self.kind}_{count}_count" for count in _COUNTS.get(self.kind, "").split()]
+        return [*counts, *([f"{self.kind}_size_bytes"] if self.is_undoable else []), *self.metrics]
+
+    @property
+    def expect(self) -> Mapping[str, Bound]:
+        if self.is_layer:
+            return {key: bound for key, bound in self.table.expect.items() if key in self.metric_keys}
+        return {} if self.kind == "rules" else self.custom.expect
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when the spec would give other rows. It is stored, so its inputs are a format."""
+        shape: Any
+        if self.kind == "stage":
+            shape = [
+                self.topic.timezone,
+                _dump(self.table, include={"columns", "format", "key", "duplicates"}),
+            ]
+        elif self.kind == "raw":
+            rejecting = {name: _dump(rule) for name, rule in self.rules.items() if rule.severity == "reject"}
+            shape = [self.topic.timezone, rejecting, _dump(self.table, include={*_RAW_SHAPE, "format"})]
+        elif self.kind == "refined":
+            shape = _dump(self.table.refined, exclude=_NO_SHAPE)
+        elif self.kind == "rules":
+            shape = {name: _dump(rule) for name, rule in self.rules.items()}
+        else:
+            # A changed command line or secret must not send an export again.
+            shape = self.custom.sql
+        return digest(shape)
+
+    def is_due(self, day: date) -> bool:
+        """Whether the day is one of this workflow's. Other days count as done."""
+        return self.enabled and self.start <= day <= (self.topic.end or day)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def _dump(options: Any, **which: set[str]) -> Any:
+    return options.model_dump(mode="json", exclude_defaults=True, by_alias=True, **which)
+
+
+def in_order(depends_on: Mapping[str, Sequence[str]], what: str) -> list[str]:
+    """Dependencies first and otherwise by name, so that the order of the YAML does not matter."""
+    sorter = TopologicalSorter(depends_on)
+    try:
+        sorter.prepare()
+    except CycleError as cycle:
+        members = " -> ".join(reversed(cycle.args[1]))
+        raise OptionError(f"these {what} wait for each other in a cycle: {members}") from None
+    order: list[str] = []
+    while ready := sorted(sorter.get_ready()):
+        order += ready
+        sorter.done(*ready)
+    return order
+
+
+class Graph(Mapping[str, Workflow]):
+    """A topic's workflows by name, dependencies first."""
+
+    def __init__(self, topic: Topic) -> None:
+        self.topic = topic
+        found = {workflow.name: workflow for workflow in _workflows(topic)}
+        order = in_order({name: workflow.depends_on for name, workflow in found.items()}, "workflows")
+        self._workflows = {name: found[name] for name in order}
+        self.position = {name: index for index, name in enumerate(order)}
+        self.upstream: dict[str, set[str]] = {}
+        for name in order:
+            direct = found[name].depends_on
+            self.upstream[name] = set(direct).union(*(self.upstream[other] for other in direct))
+        self._groups = self._tie()
+        for name in topic.tables:
+            self._check_metrics(name)
+
+    def __getitem__(self, name: str) -> Workflow:
+        return self._workflows[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._workflows)
+
+    def __len__(self) -> int:
+        return len(self._workflows)
+
+    def group(self, workflow: Workflow) -> tuple[Workflow, ...]:
+        """The group of a raw, refined or sql workflow, in the order of its sequence."""
+        return self._groups[workflow.name]
+
+    @property
+    def groups(self) -> list[tuple[Workflow, ...]]:
+        return list(dict.fromkeys(self._groups.values()))
+
+    def _tie(self) -> dict[str, tuple[Workflow, ...]]:
+        tied = {name: {name} for name, workflow in self.items() if workflow.is_undoable}
+        for name in tied:
+            members = tied[name].union(*(tied[other] for other in self.upstream[name] if other in tied))
+            tied.update(dict.fromkeys(members, members))
+        return {name: tuple(w for w in self.values() if w.name in members) for name, members in tied.items()}
+
+    def _check_metrics(self, table: str) -> None:
+        keys = [key for w in self.values() if w.is_layer and w.subtopic == table for key in w.metric_keys]
+        for key in keys:
+            if keys.count(key) > 1:
+                raise OptionError(
+                    f"the metric name '{key}' is taken. Rename it.", "tables", table, "metrics", key
+                )
+        for key in self.topic.tables[table].expect:
+            if key not in keys:
+                raise OptionError(
+                    f"no metric '{key}'.{suggestion(key, keys)}", "tables", table, "expect", key
+                )
+
+
+def _workflows(topic: Topic) -> Iterator[Workflow]:
+    layers = {name: ("stage", "raw", "refined")[: 3 if t.refined else 2] for name, t in topic.tables.items()}
+    names = [f"{layer}/{table}" for table in layers for layer in layers[table]] + list(topic.workflows)
+
+    def known(depends_on: Sequence[str], *place: str) -> list[str]:
+        for name in depends_on:
+            if name not in names:
+                near = f"{layers[name][-1]}/{name}" if name in layers else name
+                raise OptionError(f"no workflow '{name}'.{suggestion(near, names)}", *place, "depends_on")
+        return list(depends_on)
+
+    def of_rules(rules: Mapping[str, Rule], *place: str) -> list[str]:
+        return [n for name, rule in rules.items() for n in known(rule.depends_on, *place, "rules", name)]
+
+    def workflow(name: str, kind: Kind, subtopic: str, needs: list[str], options: Any) -> Workflow:
+        start = max(topic.start, options.start or topic.start)
+        return Workflow(
+            topic, name, kind, subtopic, tuple(dict.fromkeys(needs)), start, topic.enabled and options.enabled
+        )
+
+    for name, table in topic.tables.items():
+        stage, raw, refined = f"stage/{name}", f"raw/{name}", f"refined/{name}"
+        yield workflow(stage, "stage", name, known(table.depends_on, "tables", name), table)
+        needs = [stage, *(f"raw/{reference.table}" for reference in table.references.values())]
+        needs += [other for other in of_rules(table.rules, "tables", name) if other != raw]
+        yield workflow(raw, "raw", name, needs, table)
+        if table.refined:
+            needs = [raw, *(f"raw/{maker}" for maker in topic.embryo_makers(name))]
+            needs += known(table.refined.depends_on, "tables", name, "refined")
+            needs += [
+                other
+                for other in of_rules(table.refined.rules, "tables", name, "refined")
+                if other != refined
+            ]
+            yield workflow(refined, "refined", name, needs, table)
+    for name, custom in topic.workflows.items():
+        kind: Kind = "sql" if custom.sql else "python" if custom.python else "command"
+        made = workflow(
+            name, kind, custom.subtopic or name, known(custom.depends_on, "workflows", name), custom
+        )
+        for key in custom.expect if custom.sql else ():
+            if key not in made.metric_keys:
+                hint = suggestion(key, made.metric_keys)
+                raise OptionError(f"no metric '{key}'.{hint}", "workflows", name, "expect", key)
+        yield made
+    if topic.rules:
+        of_rules(topic.rules)
+        yield workflow("rules", "rules", "rules", names, topic)

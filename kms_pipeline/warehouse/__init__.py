@@ -1,0 +1,1 @@
+"""Connections, the private cluster, table DDL, the logs and their migrations."""
