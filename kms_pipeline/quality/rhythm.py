@@ -1,0 +1,86 @@
+"""A series split into a drifting level and a weekly rhythm.
+
+Both are medians, so that a few bad days move neither, and both are logarithms: a busy weekday is so many
+times the level, not so many rows above it. Plain lists beat NumPy at this size.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import expm1, log1p
+
+SATURDAY, SUNDAY = 5, 6
+LEVEL_DAYS = 7  # A shift becomes the level once it holds the majority of these.
+
+
+@dataclass(frozen=True)
+class Rhythm:
+    level: float
+    effects: dict[int, float]
+    """By weekday, for those that the series has."""
+    levels: list[float]
+    """The level around each past day."""
+    hindcasts: list[float]
+    """What would have been expected of each past day, had it been left out."""
+
+    def expected(self, effect: float) -> float:
+        return max(expm1(self.level + effect), 0.0)
+
+
+def median(values: Sequence[float]) -> float:
+    ordered = sorted(values)
+    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+def fit(weekdays: Sequence[int], values: Sequence[float]) -> Rhythm:
+    """The values are in date order, and there are at least two."""
+    logs = [log1p(value) for value in values]
+    # The first pass takes the level with the rhythm still in it; the second, with the rhythm taken out.
+    effects, _ = _effects(weekdays, logs, _levels(logs))
+    levels = _levels([log - effects[weekday] for weekday, log in zip(weekdays, logs, strict=True)])
+    effects, blind_effects = _effects(weekdays, logs, levels)
+    flat = [log - effects[weekday] for weekday, log in zip(weekdays, logs, strict=True)]
+    hindcasts = [
+        max(expm1(_level_before(flat, index) + effect), 0.0) for index, effect in enumerate(blind_effects)
+    ]
+    return Rhythm(median(flat[-LEVEL_DAYS:]), effects, levels, hindcasts)
+
+
+def _levels(logs: list[float]) -> list[float]:
+    width = min(LEVEL_DAYS, len(logs))
+    inner = [sorted(logs[start : start + width])[width // 2] for start in range(len(logs) - width + 1)]
+    return [inner[0]] * (width // 2) + inner + [inner[-1]] * ((width - 1) // 2)
+
+
+def _level_before(flat: list[float], index: int) -> float:
+    if index >= LEVEL_DAYS:
+        return sorted(flat[index - LEVEL_DAYS : index])[LEVEL_DAYS // 2]
+    return median(flat[:index] + flat[index + 1 : LEVEL_DAYS + 1])
+
+
+def _effects(
+    weekdays: Sequence[int], logs: list[float], levels: list[float]
+) -> tuple[dict[int, float], list[float]]:
+    """Each weekday's distance from the level; and for each day, that distance by the other days alone."""
+    gaps = [log - level for log, level in zip(logs, levels, strict=True)]
+    by_weekday: dict[int, list[int]] = {}
+    for index, weekday in enumerate(weekdays):
+        by_weekday.setdefault(weekday, []).append(index)
+    weekend = [gaps[index] for weekday in (SATURDAY, SUNDAY) for index in by_weekday.get(weekday, ())]
+
+    effects, blind = {}, [0.0] * len(gaps)
+    for weekday, indexes in by_weekday.items():
+        # Of two Tuesdays that disagree, the one that is more like other working days is believed.
+        usual = median(weekend) if weekday >= SATURDAY else 0.0
+        indexes.sort(key=gaps.__getitem__)
+        own = [gaps[index] for index in indexes]
+        effects[weekday] = _middle(own, usual)
+        for rank, index in enumerate(indexes):
+            blind[index] = _middle(own[:rank] + own[rank + 1 :], usual)
+    return effects, blind
+
+
+def _middle(ordered: list[float], tiebreak: float) -> float:
+    if not ordered:
+        return tiebreak
+    lower, upper = ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]
+    return lower if tiebreak < lower else upper if tiebreak > upper else tiebreak
