@@ -1,0 +1,60 @@
+"""The one place where values enter statements.
+
+Drivers treat `%` and `:word` as their own, wherever they stand. Users' SQL must reach the server as
+written, so only the given names are replaced here, and only outside of strings, names and comments.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import date, datetime
+from decimal import Decimal
+
+_TOKEN = re.compile(
+    r"""
+      (?<![\w$])[eE]'(?:[^'\\]+|\\.|'')*+'
+    | '[^']*' | "[^"]*"
+    | --[^\n]* | /\*.*?\*/
+    | (?<![\w$])(?P<dollars>\$(?:[^\W\d]\w*)?\$).*?(?P=dollars)
+    | (?<![:\w]):(?P<name>[^\W\d]\w*)
+    | ;
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def bind(sql: str, replacements: Mapping[str, str]) -> str:
+    """Replaces each `:name` that is given with its text."""
+    return _TOKEN.sub(lambda token: replacements.get(token["name"], token[0]), sql)
+
+
+def enclosed(sql: str) -> str:
+    """A user's query or condition in brackets, whether it ends in a semicolon or in a comment."""
+    return "(\n" + _TOKEN.sub(lambda token: "" if token[0] == ";" else token[0], sql) + "\n)"
+
+
+def storable(text: str) -> str:
+    """The text with what PostgreSQL cannot hold written as escapes."""
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def literal(value: object) -> str:
+    """Relies on standard_conforming_strings, which each session sets."""
+    match value:
+        case None:
+            return "NULL"
+        case bool() | int():
+            return f"({value})"
+        case float() | Decimal():
+            return f"('{value}'::numeric)"
+        case datetime():
+            return f"('{value.isoformat()}'::timestamptz)"
+        case date():
+            return f"('{value.isoformat()}'::date)"
+        case str():
+            return "'" + storable(value).replace("'", "''") + "'"
+        case dict():
+            return literal(json.dumps(value, default=str, ensure_ascii=False)) + "::jsonb"
+        case list() | tuple() | set() | frozenset():
+            return f"ARRAY[{', '.join(map(literal, value))}]" if value else "'{}'"
+    raise TypeError(f"no SQL literal for {type(value).__name__}")
