@@ -42,8 +42,8 @@ class _Tolerance:
 
 _TOLERANCES: dict[Sensitivity, _Tolerance] = {
     "low": _Tolerance(deviations=5, ratio=1.6, rows=10, share=0.05, slowdown=5, seconds=60),
-    "normal": _Tolerance(deviations=3.7, ratio=1.25, rows=5, share=0.02, slowdown=3, seconds=20),
-    "high": _Tolerance(deviations=2.8, ratio=1.1, rows=3, share=0.01, slowdown=2, seconds=10),
+    "normal": _Tolerance(deviations=3.4, ratio=1.25, rows=5, share=0.02, slowdown=3, seconds=20),
+    "high": _Tolerance(deviations=2.6, ratio=1.1, rows=3, share=0.01, slowdown=2, seconds=10),
 }
 
 

@@ -12,7 +12,9 @@ from kms_pipeline.quality.rhythm import median
 
 MEDIAN_ERROR = 0.6745  # of a standard normal
 OUTLIER = 3.5  # standard deviations
-HABIT_SHARE, HABIT_DAYS = 0.15, 6
+HABIT_DAYS = 4
+HABIT_SHARE = 0.25
+HABIT_SHARE_IF_IDLE = 0.12  # Where most days have nothing, a burst is all that a working feed can show.
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,11 @@ def habits(values: Sequence[float], hindcasts: Sequence[float], noise: Noise, ex
         for error, hindcast in zip(errors, hindcasts, strict=True)
         if error * error > OUTLIER**2 * (1 / (hindcast + 1) + noise.swing)
     ]
+    share = HABIT_SHARE_IF_IDLE if expected < 1 else HABIT_SHARE
     return [
         _value(expected, sorted(side, key=abs)[len(side) * 9 // 10])
         for side in ([error for error in strays if error < 0], [error for error in strays if error > 0])
-        if len(side) >= max(HABIT_DAYS, HABIT_SHARE * len(errors))
+        if len(side) >= max(HABIT_DAYS, share * len(errors))
     ]
 
 
