@@ -1,0 +1,54 @@
+"""The places where files lie: a folder, S3, SFTP, or whatever else fsspec reaches.
+
+Each back end is imported when it is first used, so a plain folder costs no library.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from kms_pipeline.deliveries.places.folder import Folder
+from kms_pipeline.deliveries.places.place import Place
+from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.secrets import conceal_passwords
+
+
+def resolve(location: str, root: Path) -> str:
+    """A URL, or an absolute path."""
+    location = location.removeprefix("file://")
+    return location if is_url(location) else str(root / Path(location).expanduser())
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+@contextmanager
+def visit(location: str) -> Iterator[Place]:
+    """A place is opened for one errand, and so has no old listing to believe."""
+    with closing(_open(location)) as place:
+        yield place
+
+
+def _open(location: str) -> Place:
+    if not is_url(location):
+        return Folder(location)
+    conceal_passwords(location)
+    scheme = location.partition("://")[0].lower()
+    extra = {"s3": "s3", "s3a": "s3", "sftp": "sftp", "ssh": "sftp"}.get(scheme)
+    try:
+        if extra == "s3":
+            from kms_pipeline.deliveries.places.s3 import Bucket
+
+            return Bucket(location)
+        if extra == "sftp":
+            from kms_pipeline.deliveries.places.sftp import Sftp
+
+            return Sftp(location)
+    except ImportError as error:
+        raise KmsError(
+            f"{location} needs the package {error.name}. Install kms-pipeline with its extra [{extra}]."
+        ) from None
+    from kms_pipeline.deliveries.places.other import Other
+
+    return Other(location)

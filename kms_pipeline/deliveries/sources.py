@@ -1,0 +1,107 @@
+"""What a table's source holds for a day, and whether that is whole."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+from kms_pipeline.deliveries import places
+from kms_pipeline.deliveries.patterns import globs_of, is_temporary, matches, near_misses
+from kms_pipeline.deliveries.places.place import Place, SourceFile
+from kms_pipeline.spec.errors import PassingError
+from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.table import Table
+from kms_pipeline.spec.topic import Topic
+
+__all__ = ["Offer", "SourceFile", "find", "settled"]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What the source holds for one table and day."""
+
+    files: tuple[SourceFile, ...]
+    """In name order."""
+    stamp: str
+    """Changes whenever the bytes may have."""
+    waits_for: str | None
+    """Why it cannot load yet; None if it is whole."""
+
+
+def find(project: Project, topic: Topic, table: Table, days: Sequence[date]) -> dict[date, Offer]:
+    """An offer for each day, at once. A `query` is always ready, and has no files."""
+    if table.file is None or not days:
+        return dict.fromkeys(days, Offer((), _stamp(()), None))
+    globs = globs_of(table.file, days)
+    markers = globs_of(table.ready, days) if table.ready else [""] * len(days)
+    with places.visit(places.resolve(table.source or topic.source, project.root)) as place:
+        found = place.search(set(globs)) | (place.search(set(markers)) if table.ready else {})
+        # An absent mount must not pass for a day with no delivery, which `missing: skip` would let go.
+        if not any(found.values()) and not place.exists():
+            raise PassingError(
+                f"The source {place.label} is not there. Mount or create it, or correct 'source' in the topic."
+            )
+        parts = {
+            (glob, marker): tuple(
+                file
+                for file in found[glob]
+                if not is_temporary(file.name, glob) and not matches(marker, file.name)
+            )
+            for glob, marker in zip(globs, markers, strict=True)
+        }
+        hints = _hints(place, [glob for (glob, _), files in parts.items() if not files])
+        offers = {}
+        for (glob, marker), files in parts.items():
+            waits_for = None
+            if not files:
+                waits_for = f"no file {_shown(place.locate(glob), project.root)}{hints.get(glob, '')}"
+            elif marker and all(is_temporary(file.name, marker) for file in found[marker]):
+                waits_for = f"the marker {_shown(place.locate(marker), project.root)} is not there"
+            offers[glob, marker] = Offer(files, _stamp(files), waits_for)
+    return {day: offers[glob, marker] for day, glob, marker in zip(days, globs, markers, strict=True)}
+
+
+def settled(project: Project, topic: Topic, table: Table, offers: dict[date, Offer]) -> dict[date, Offer]:
+    """Without a marker, a file is whole once it has stayed as it is for `settle` seconds."""
+    if table.ready:
+        return offers
+    now = time.time()
+    ages = {
+        # A time in the future says nothing, so such a file is watched for the whole span.
+        day: max(0.0, now - max(file.modified for file in offer.files).timestamp())
+        for day, offer in offers.items()
+        if offer.files and not offer.waits_for
+    }
+    young = [day for day, age in ages.items() if age < topic.settle]
+    if not young:
+        return offers
+    time.sleep(topic.settle - min(ages.values()))
+    result = dict(offers)
+    for day, offer in find(project, topic, table, young).items():
+        if offer.stamp != offers[day].stamp:
+            moving = next((file for file in offer.files if file not in offers[day].files), None)
+            reason = f"{moving.name if moving else 'the delivery'} is still being written"
+            result[day] = replace(offer, waits_for=offer.waits_for or reason)
+    return result
+
+
+def _stamp(files: Sequence[SourceFile]) -> str:
+    text = "\0".join(f"{file.name}\0{file.version}" for file in files)
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+def _hints(place: Place, missing: list[str]) -> dict[str, str]:
+    """Only for the first and the last missing day: one blocks the rest, and the other is today's news."""
+    guesses = {glob: list(near_misses(glob)) for glob in missing[:1] + missing[-1:]}
+    found = place.glance({guess for many in guesses.values() for guess in many})
+    return {
+        glob: f" (but there is {near[0].rpartition('/')[2]})"
+        for glob, many in guesses.items()
+        if (near := [name for guess in many if not guess.endswith("*") for name in found.get(guess, ())])
+    }
+
+
+def _shown(location: str, root: Path) -> str:
+    return location.removeprefix(f"{root}/")
