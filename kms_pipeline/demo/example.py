@@ -1,0 +1,96 @@
+"""Writes the example's project into a folder, or brings it up to date."""
+
+import json
+import os
+import re
+import time
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from kms_pipeline.demo.sender import Sender
+from kms_pipeline.demo.story import Event, Story
+from kms_pipeline.spec.errors import UsageError
+from kms_pipeline.spec.topic import ONE_DAY, days_between
+
+DEFAULT_DAYS = 21
+MAX_DAYS = 3650
+ZONE = ZoneInfo("Europe/Berlin")
+TEMPLATE = Path(__file__).parent / "project"
+MARKER = ".kms-example.json"
+
+
+@dataclass(frozen=True)
+class Example:
+    first_day: date
+    last_day: date
+    events: tuple[Event, ...]
+    """The planted faults, by day."""
+    surge_day: date | None
+    """None while the example is too short for a forecast."""
+
+
+def write_example(folder: Path, *, days: int = DEFAULT_DAYS, last_day: date | None = None) -> Example:
+    """In a folder that holds the example already, the first day and every file that exists stay."""
+    if not 1 <= days <= MAX_DAYS:
+        raise UsageError(f"The example takes 1 to {MAX_DAYS} days, not {days}.")
+    last_day = last_day or datetime.now(ZONE).date() - ONE_DAY
+    try:
+        story = _stored_story(folder) or _start(folder, Story(last_day - timedelta(days=days - 1), last_day))
+        last_day = max(last_day, story.first_end)
+        _write_project(folder, story.first_day)
+        sender = Sender(story, _stations())
+        for day in days_between(story.first_day, last_day):
+            for name, content in sender.files(day).items():
+                _add(folder / "deliveries" / name, content)
+    except OSError as error:
+        raise UsageError(f"Cannot write the example to {folder}: {error.strerror}.") from None
+    events = tuple(event for event in story.events if event.day <= last_day)
+    return Example(
+        story.first_day, last_day, events, story.surge_day if story.surge_day <= last_day else None
+    )
+
+
+def _stored_story(folder: Path) -> Story | None:
+    if not (folder / MARKER).exists():
+        return None
+    try:
+        stored = json.loads((folder / MARKER).read_bytes())
+        return Story(date.fromisoformat(stored["first_day"]), date.fromisoformat(stored["first_end"]))
+    except (ValueError, KeyError, TypeError):
+        raise UsageError(f"{folder / MARKER} is damaged. Write the example to a new folder.") from None
+
+
+def _start(folder: Path, story: Story) -> Story:
+    if folder.exists() and any(path.name != ".kms" for path in folder.iterdir()):
+        raise UsageError(f"{folder} is not empty, and it is not the example. Name a new or empty folder.")
+    # First of all, so that a folder whose writing was interrupted is still known as the example.
+    stored = {"first_day": str(story.first_day), "first_end": str(story.first_end)}
+    _add(folder / MARKER, json.dumps(stored).encode())
+    return story
+
+
+def _write_project(folder: Path, first_day: date) -> None:
+    for path in TEMPLATE.rglob("*"):
+        if path.is_file() and "__pycache__" not in path.parts:
+            content = re.sub(rb"(?m)^start: \S+", f"start: {first_day}".encode(), path.read_bytes())
+            _add(folder / path.relative_to(TEMPLATE), content)
+
+
+def _stations() -> list[str]:
+    lines = (TEMPLATE / "deliveries" / "bahnhoefe.csv").read_text("utf-8").splitlines()
+    return [line.partition(";")[0] for line in lines[1:]]
+
+
+def _add(path: Path, content: bytes) -> None:
+    if path.exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content)
+    if path.parent.name == "deliveries":
+        # A load waits for a fresh file to stop changing, and this one is whole.
+        an_hour_ago = time.time() - 3600
+        os.utime(partial, (an_hour_ago, an_hour_ago))
+    partial.replace(path)
