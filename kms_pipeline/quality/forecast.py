@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
-from math import inf, log, log1p
+from math import floor, inf, log, log1p, log10
 from typing import Literal
 
 from kms_pipeline.quality import days_off, noise, rhythm
@@ -82,7 +82,9 @@ def forecast(
         high = min(max(high, expected + tolerance.share), 1.0)
     elif kind == "seconds":
         low, high = 0.0, max(high, expected * tolerance.slowdown, expected + tolerance.seconds)
-    return Band(expected, low, high)
+    # Rounded here, so that the numbers that people are shown are those that a value was held against.
+    digits = max(2, 4 - floor(log10(high)))
+    return Band(round(expected, digits), round(low, digits), round(high, digits))
 
 
 def _count_band(
