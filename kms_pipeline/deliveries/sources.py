@@ -41,7 +41,7 @@ def find(project: Project, topic: Topic, table: Table, days: Sequence[date]) -> 
         # An absent mount must not pass for a day with no delivery, which `missing: skip` would let go.
         if not any(found.values()) and not place.exists():
             raise PassingError(
-                f"The source {place.label} is not there. Mount or create it, or correct 'source' in the topic."
+                f"The source {place.label} is not there. Mount or create it, or correct 'source'."
             )
         parts = {
             (glob, marker): tuple(

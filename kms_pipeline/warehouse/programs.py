@@ -85,7 +85,7 @@ def _check_given(folder: Path, account: Account, major: int | None) -> Path:
     if not version:
         whom = "" if account.is_caller else f" that the server's user ({account.uid}) can run"
         raise KmsError(
-            f"KMS_POSTGRES_BIN: {folder} holds no 'postgres' and 'initdb'{whom}. Name their folder, or unset it."
+            f"KMS_POSTGRES_BIN: {folder} holds no 'postgres' and 'initdb'{whom}. Correct or unset it."
         )
     if version < OLDEST:
         raise KmsError(f"KMS_POSTGRES_BIN: {folder} is PostgreSQL {version}. Name {OLDEST} or newer.")

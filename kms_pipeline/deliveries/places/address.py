@@ -29,7 +29,7 @@ class Address:
         match = _URL.fullmatch(url)
         if not match or int(match["port"] or 0) > 65535:
             raise UsageError(
-                f"{url} is no URL of the form scheme://user:password@host/folder. Write an '@' in a path as %40."
+                f"{url} should look like scheme://user@host/folder. Write an '@' in a path as %40."
             )
         # Not parse_qs: it reads "+" as a space, and fingerprints and tokens hold it.
         pairs = [option.partition("=") for option in (match["options"] or "").split("&") if option]

@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kms_pipeline.deliveries.places.place import CHUNK_BYTES, Place, SourceFile
+from kms_pipeline.deliveries.places.place import CHUNK_BYTES, SourceFile, Tree
 from kms_pipeline.spec.errors import KmsError, PassingError
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
-class Folder(Place):
+class Folder(Tree):
     """Looking uses plain strings: a sensor does it for every day and table, and Path triples the cost."""
 
     def __init__(self, location: str) -> None:

@@ -20,7 +20,7 @@ class SourceFile:
     name: str
     """Below its place, with slashes."""
     size: int
-    modified: datetime
+    modified: datetime = field(compare=False)
     version: str
     """Changes whenever the bytes may have."""
     place: str = field(repr=False)
@@ -35,7 +35,6 @@ class Place(ABC):
         self.label = label
         """The location without its secrets and options."""
         self._resources = ExitStack()
-        self._listings: dict[str, list[str]] = {}
 
     def close(self) -> None:
         self._resources.close()
@@ -43,14 +42,45 @@ class Place(ABC):
     def locate(self, name: str) -> str:
         return posixpath.join(self.label, name)
 
+    @abstractmethod
     def search(self, globs: Collection[str]) -> dict[str, list[SourceFile]]:
-        """Each glob's files in name order. No folder is listed twice, and none for a name with no star."""
+        """Each glob's files in name order."""
+
+    @abstractmethod
+    def glance(self, globs: Collection[str]) -> dict[str, list[str]]:
+        """After a search, the names in the same folders that match these globs, as far as that is cheap."""
+
+    @abstractmethod
+    def look(self, names: Collection[str]) -> dict[str, SourceFile]:
+        """Those of the names that are files now."""
+
+    @abstractmethod
+    def exists(self) -> bool:
+        """Whether the place itself is there."""
+
+    @abstractmethod
+    def read(self, name: str) -> Iterator[bytes]:
+        """Raises FileNotFoundError if the file is not there."""
+
+    @abstractmethod
+    def put(self, draft: Path, name: str) -> None:
+        """The file appears whole or not at all."""
+
+
+class Tree(Place):
+    """A place that is listed folder by folder."""
+
+    def __init__(self, location: str, label: str) -> None:
+        super().__init__(location, label)
+        self._listings: dict[str, list[str]] = {}
+
+    def search(self, globs: Collection[str]) -> dict[str, list[SourceFile]]:
+        """No folder is listed twice, and none for a name with no star."""
         names = {glob: self._expand(glob) for glob in globs}
         files = self.look({name for found in names.values() for name in found})
         return {glob: [files[name] for name in found if name in files] for glob, found in names.items()}
 
     def glance(self, globs: Collection[str]) -> dict[str, list[str]]:
-        """After a search, the names that match these globs in the same folders, if that costs little."""
         return {glob: [file.name for file in files] for glob, files in self.search(globs).items()}
 
     def _expand(self, glob: str) -> list[str]:
@@ -70,19 +100,3 @@ class Place(ABC):
     @abstractmethod
     def _list(self, folder: str) -> list[str]:
         """The names in a folder; none if it is not there."""
-
-    @abstractmethod
-    def look(self, names: Collection[str]) -> dict[str, SourceFile]:
-        """Those of the names that are files now."""
-
-    @abstractmethod
-    def exists(self) -> bool:
-        """Whether the place itself is there."""
-
-    @abstractmethod
-    def read(self, name: str) -> Iterator[bytes]:
-        """Raises FileNotFoundError if the file is not there."""
-
-    @abstractmethod
-    def put(self, draft: Path, name: str) -> None:
-        """The file appears whole or not at all."""
