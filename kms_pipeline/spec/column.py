@@ -58,7 +58,7 @@ class Column(Options):
     def _check(self) -> Self:
         if self.value and self.type.kind != "date":
             raise OptionError("a column with 'value: day' has the type date", "type")
-        if self.formats and self.type.kind not in ("date", "time", "timestamp", "timestamptz"):
+        if self.formats and not self.type.is_moment:
             raise OptionError(f"'formats' is for dates and times, not for {self.type}", "formats")
         if self.references and not self.store:
             raise OptionError("a column with 'store: false' cannot have 'references'", "store")

@@ -64,6 +64,10 @@ class ColumnType:
     def is_number(self) -> bool:
         return self.kind in (*INTEGER_BITS, "numeric", "double")
 
+    @property
+    def is_moment(self) -> bool:
+        return self.kind in ("date", "time", "timestamp", "timestamptz")
+
     def holds(self, other: "ColumnType") -> bool:
         """Whether every value of the other type is the same value in this one."""
         if self.is_text and other.is_text:

@@ -1,0 +1,1 @@
+"""Turns a file of each format into blocks of text cells."""

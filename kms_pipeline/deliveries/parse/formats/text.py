@@ -1,0 +1,68 @@
+"""A text file as UTF-8, in pieces, and the lines in them."""
+
+import codecs
+import re
+from collections.abc import Generator
+
+import numpy as np
+
+from kms_pipeline.deliveries.parse import limits
+from kms_pipeline.deliveries.parse.arrays import Numbers
+from kms_pipeline.deliveries.parse.formats.packing import Content
+from kms_pipeline.spec.errors import DeliveryError
+
+LF, CR = ord("\n"), ord("\r")
+
+
+def utf8_chunks(content: Content, encoding: str | None, size: int) -> Generator[bytes, None, None]:
+    """Raises UnicodeDecodeError after the last piece that could be read."""
+    decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
+    for index, chunk in enumerate(content.chunks(size)):
+        if not decoder and chunk.isascii():
+            yield chunk
+            continue
+        encoding = encoding or _encoding_of(chunk)
+        decoder = decoder or codecs.getincrementaldecoder(encoding)()
+        text = decoder.decode(chunk)
+        yield (text if index else text.lstrip("\ufeff")).encode()
+    if decoder:
+        yield decoder.decode(b"", final=True).encode()
+
+
+def _encoding_of(chunk: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    # The sample is the rest of the first line that is not ASCII, in whole UTF-16 characters.
+    start = int(np.argmax(np.frombuffer(chunk, np.uint8) > 127)) // 2 * 2
+    line_end = re.compile(rb"[\r\n]").search(chunk, start + 2)
+    sample = chunk[start : line_end.end() // 2 * 2 if line_end else None]
+    candidates = ["utf_8", "utf_16", "cp1252"]
+    matches = from_bytes(sample, cp_isolation=candidates, threshold=1.0, preemptive_behaviour=False)
+    possible = [name for match in matches for name in match.could_be_from_charset]
+    return min(possible, key=candidates.index, default="utf_8")
+
+
+def undecodable(name: str, lines_before: int, error: UnicodeDecodeError) -> DeliveryError:
+    line = lines_before + error.object.count(b"\n", 0, error.start)
+    encoding = error.encoding.replace("charmap", "the file's encoding")
+    return DeliveryError(
+        f"{name}:{line}: the byte 0x{error.object[error.start]:02x} is not valid in {encoding}. "
+        "If the whole file has one encoding, name it: format: {encoding: cp1252}, say. "
+        "If it mixes several or is cut off, ask the sender for it again."
+    )
+
+
+def line_ends(data: bytes) -> Numbers:
+    """The position after each LF, CRLF or lone CR."""
+    buffer = np.frombuffer(data, np.uint8)
+    ends = buffer == LF
+    if b"\r" in data:
+        # A CR at the very end may be the first half of a CRLF.
+        ends[:-1] |= (buffer[:-1] == CR) & ~ends[1:]
+    return np.flatnonzero(ends) + 1
+
+
+def check_lengths(name: str, bounds: Numbers, lines: Numbers) -> None:
+    if len(bounds) > 1 and bounds[-1] > limits.MAX_RECORD_BYTES:
+        for row in np.flatnonzero(np.diff(bounds) > limits.MAX_RECORD_BYTES):
+            raise limits.too_long(name, lines[row])

@@ -1,0 +1,1 @@
+"""Turns delivered text into checked PostgreSQL literals, a column at a time."""
