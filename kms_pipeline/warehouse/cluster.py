@@ -18,6 +18,7 @@ from kms_pipeline.warehouse.programs import Account, find_programs
 
 PORT = 5432  # It only names the socket file.
 START_SECONDS = 600  # Recovery after a crash may replay gigabytes.
+UNSEEN_SECONDS = 10
 MAX_LOG_BYTES = 10_000_000
 
 
@@ -76,11 +77,6 @@ class _Cluster:
         if self._await_recovery():
             return
         self.shut_down()
-        if self._has_processes():
-            raise PassingError(
-                f"The private cluster in {self.folder} is in use by processes that cannot be seen from here, "
-                "such as another container's. Run 'kms db stop' there."
-            )
         account = Account.for_data(self.data)
         major = cluster_data.major_of(self.data)
         programs = find_programs(account, major)
@@ -95,15 +91,22 @@ class _Cluster:
         from kms_pipeline.warehouse.cluster_processes import end_backends, end_servers, is_started_by_hand
 
         ended = end_servers(f"unix_socket_directories={self.sockets}")
-        if self.data.exists():
-            ended |= end_servers(f"cluster_name={self._name}") | end_backends(self._name)
-        if self._has_processes():
-            return ended
+        # More than one pass: a process that is just starting or ending cannot be told by its title.
+        deadline = time.monotonic() + UNSEEN_SECONDS
+        while self._has_processes():
+            if self.data.exists() and end_servers(f"cluster_name={self._name}") | end_backends(self._name):
+                ended, deadline = True, time.monotonic() + UNSEEN_SECONDS
+            elif time.monotonic() > deadline:
+                raise PassingError(
+                    f"The private cluster in {self.folder} is in use by processes that cannot be seen "
+                    "from here, such as another container's. Run 'kms db stop' there."
+                )
+            time.sleep(0.01)
         if self._pid_file.exists() and not is_started_by_hand(self._pid_file):
             self._pid_file.unlink()
         if self._has_own_socket_folder():
             for leftover in self.sockets.iterdir():
-                leftover.unlink()
+                leftover.unlink(missing_ok=True)
             self.sockets.rmdir()
         return ended
 

@@ -20,7 +20,7 @@ def end_servers(*settings: str) -> bool:
     """Shuts down the servers that were started with one of these settings. False if there was none."""
     servers = [process for process, words in _postgres_processes() if set(settings) & set(words)]
     if not _end(servers, signal.SIGINT, CLEAN_STOP_SECONDS):
-        _force(servers)
+        _force(servers, signal.SIGQUIT, signal.SIGKILL)
     return bool(servers)
 
 
@@ -28,7 +28,7 @@ def end_backends(cluster_name: str) -> bool:
     """Ends what a killed server left behind: a backend lives on until its statement is done."""
     title = f"postgres: {cluster_name}: "
     backends = [process for process, words in _postgres_processes() if " ".join(words).startswith(title)]
-    _force(backends)
+    _force(backends, signal.SIGKILL)
     return bool(backends)
 
 
@@ -52,9 +52,9 @@ def _postgres_processes() -> list[tuple[psutil.Process, list[str]]]:
     return found
 
 
-def _force(processes: list[psutil.Process]) -> None:
+def _force(processes: list[psutil.Process], *signals: signal.Signals) -> None:
     """Committed work is safe: the next start recovers it from the write-ahead log."""
-    if not any(_end(processes, number, FORCED_STOP_SECONDS) for number in (signal.SIGQUIT, signal.SIGKILL)):
+    if not any(_end(processes, number, FORCED_STOP_SECONDS) for number in signals):
         pids = ", ".join(str(process.pid) for process in processes if _is_alive(process))
         raise PassingError(
             f"The private cluster's processes {pids} do not end. Check the disk, and try again."
