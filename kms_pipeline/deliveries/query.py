@@ -28,7 +28,9 @@ BATCH_ROWS = 20_000
 
 _POSTGRES_DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "60", "application_name": "kms"}
 # Drivers give a refused login no class of its own.
-_REFUSED = re.compile(r"(?i)password|authentication|access denied|login failed|does not exist|pg_hba")
+_REFUSED = re.compile(
+    r"(?i)authentication failed|no password|access denied|login failed|does not exist|pg_hba"
+)
 _PLACEHOLDERS = {
     "qmark": "?",
     "format": "%s",

@@ -8,18 +8,66 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 ENDING = ".parquet"
+_MOST_DIGITS = 76
+_READS_AS_THOUSANDS = r"^-?[0-9]{1,3}\.[0-9]{3}$"
 
 
 def write_rows(file: Path, names: Sequence[str], batches: Iterable[Sequence[Sequence[Any]]]) -> None:
-    """Each value is kept as its exact text: a driver tells neither a column's type nor a number's scale."""
-    schema = pa.schema([(name, pa.string()) for name in names])
-    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+    """Values are kept as their exact text: a driver tells neither a column's type nor a number's scale.
+
+    As text, though, the number 1.234 would be read as 1234 next to a text column with decimal commas.
+    A column that holds such a number gets a number's type, in a second pass, when its scale is known.
+    """
+    texts = pa.schema([(name, pa.string()) for name in names])
+    surveys = [_Survey() for _ in names]
+    with pq.ParquetWriter(file, texts, compression="zstd") as writer:
         for rows in batches:
-            columns = [[_text(value) for value in column] for column in zip(*rows, strict=True)]
-            writer.write_table(pa.Table.from_arrays(columns, schema=schema))
+            columns = zip(surveys, zip(*rows, strict=True), strict=True)
+            writer.write_table(pa.table([survey.spell(values) for survey, values in columns], schema=texts))
+    typed = pa.schema([(name, survey.column_type) for name, survey in zip(names, surveys, strict=True)])
+    if typed != texts:
+        with (
+            pq.ParquetFile(file.rename(file.with_suffix(".texts"))) as first,
+            pq.ParquetWriter(file, typed, compression="zstd") as writer,
+        ):
+            for group in range(first.num_row_groups):
+                writer.write_table(first.read_row_group(group).cast(typed))
+
+
+class _Survey:
+    """What one column has held so far."""
+
+    def __init__(self) -> None:
+        self._kinds: set[type] = set()
+        self._is_doubtful = False
+        self._is_plain = True
+        self._length = self._scale = 0
+
+    def spell(self, values: Sequence[Any]) -> pa.Array:
+        kinds = set(map(type, values)) - {type(None)}
+        self._kinds |= kinds
+        texts = pa.array(values if kinds <= {str} else [_text(value) for value in values], pa.string())
+        if kinds and kinds <= {int, float, Decimal}:
+            self._is_doubtful |= pc.any(pc.match_substring_regex(texts, _READS_AS_THOUSANDS)).as_py()
+            self._is_plain &= not pc.any(pc.match_substring_regex(texts, "[a-zA-Z]")).as_py()
+            lengths, points = pc.binary_length(texts), pc.find_substring(texts, ".")
+            decimals = pc.filter(pc.subtract(lengths, points), pc.greater_equal(points, 0))
+            self._length = max(self._length, pc.max(lengths).as_py())
+            self._scale = max(self._scale, (pc.max(decimals).as_py() or 1) - 1)
+        return texts
+
+    @property
+    def column_type(self) -> pa.DataType:
+        if not self._is_doubtful or not self._kinds <= {int, float, Decimal}:
+            return pa.string()
+        if self._kinds == {float}:
+            return pa.float64()
+        fits = self._is_plain and self._length + self._scale <= _MOST_DIGITS
+        return pa.decimal256(_MOST_DIGITS, self._scale) if fits else pa.string()
 
 
 def _text(value: Any) -> str | None:
