@@ -4,6 +4,7 @@ Both are medians, so that a few bad days move neither, and both are logarithms: 
 times the level, not so many rows above it. Plain lists beat NumPy at this size.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import expm1, log1p
@@ -17,8 +18,6 @@ class Rhythm:
     level: float
     effects: dict[int, float]
     """By weekday, for those that the series has."""
-    levels: list[float]
-    """The level around each past day."""
     hindcasts: list[float]
     """What would have been expected of each past day, had it been left out."""
 
@@ -34,15 +33,23 @@ def median(values: Sequence[float]) -> float:
 def fit(weekdays: Sequence[int], values: Sequence[float]) -> Rhythm:
     """The values are in date order, and there are at least two."""
     logs = [log1p(value) for value in values]
-    # The first pass takes the level with the rhythm still in it; the second, with the rhythm taken out.
-    effects, _ = _effects(weekdays, logs, _levels(logs))
+    effects, _ = _effects(weekdays, logs, _rough_levels(weekdays, logs))
     levels = _levels([log - effects[weekday] for weekday, log in zip(weekdays, logs, strict=True)])
     effects, blind_effects = _effects(weekdays, logs, levels)
     flat = [log - effects[weekday] for weekday, log in zip(weekdays, logs, strict=True)]
     hindcasts = [
         max(expm1(_level_before(flat, index) + effect), 0.0) for index, effect in enumerate(blind_effects)
     ]
-    return Rhythm(median(flat[-LEVEL_DAYS:]), effects, levels, hindcasts)
+    return Rhythm(median(flat[-LEVEL_DAYS:]), effects, hindcasts)
+
+
+def _rough_levels(weekdays: Sequence[int], logs: list[float]) -> list[float]:
+    """Before the rhythm is known. Weekends are left out: with two bad days, they would be the majority."""
+    working = [index for index, weekday in enumerate(weekdays) if weekday < SATURDAY]
+    if len(working) < 3:
+        return _levels(logs)
+    levels = _levels([logs[index] for index in working])
+    return [levels[max(bisect_right(working, index) - 1, 0)] for index in range(len(logs))]
 
 
 def _levels(logs: list[float]) -> list[float]:

@@ -22,12 +22,12 @@ from changed
 cross join lateral (
     select regexp_match(
         btrim(regexp_replace(changed.description, '[\s\u00a0]+', ' ', 'g')),
-        '^([^:]*(?:preis|ticket|fahrt) ?: ?)?(?:von )?(.*)$', 'i'
+        '^([^:]*: ?)?(?:von )?(.*)$', 'i'
     ) as parts
 ) as wording
 cross join lateral (
     select
-        wording.parts[1] is not null as names_fare,
+        wording.parts[1] ~* 'preis|ticket' as names_fare,
         regexp_replace(
             regexp_replace(wording.parts[2], ',? \(?[12]\. ?Kl(asse|\.)?\)?$', '', 'i'),
             ' (–|—|->|→|nach) ', ' - ', 'g'
@@ -50,9 +50,10 @@ left join lateral (
     -- Only a listed name may span several pieces.
     where (origin.name is not null or cut = 1)
       and (target.name is not null or cut = cardinality(pieces) - 1)
-      -- "Gutschein - Weihnachten" is no journey: that takes a fare or a listed station.
+      -- "Geschenkkarte - Weihnachten" is no journey: that takes a fare or a listed station.
       and (route.names_fare or origin.name is not null or target.name is not null)
       -- Nor is one station alone.
+      and '' not in (ends.start, ends.destination)
       and not exists (select from kms_raw.stations where name = route.stops)
     having count(*) = 1
 ) as journey on true
