@@ -98,6 +98,17 @@ def overwrite(texts: pa.Array, pieces: Sequence[tuple[Numbers, pa.Array]]) -> pa
     return take(pa.concat_arrays([texts, *(values for _, values in pieces)]), order)
 
 
+def trimmed(texts: pa.Array) -> pa.Array:
+    # As signed bytes, all that is not ASCII is below the space.
+    data, offsets = bytes_of(texts).view(np.int8), offsets_of(texts)
+    if not len(data) or data.min() > ord(" "):
+        return texts
+    edges = offsets - offsets[0]
+    if min(data.take(edges[:-1], mode="clip").min(), data.take(edges[1:] - 1, mode="clip").min()) > ord(" "):
+        return texts
+    return pc.utf8_trim_whitespace(texts)
+
+
 def among(texts: pa.Array, values: Sequence[str]) -> Mask:
     return to_mask(pc.is_in(texts, options=pc.SetLookupOptions(from_texts(values))))
 
@@ -112,7 +123,5 @@ def distinct(texts: pa.Array) -> tuple[list[str], Numbers]:
     return encoded.dictionary.to_pylist(), to_numbers(encoded.indices)
 
 
-def joined(*pieces: pa.Array | str, separator: str = "") -> pa.Array:
-    """Null where a piece is null."""
-    values = (scalar(piece) if isinstance(piece, str) else piece for piece in pieces)
-    return pc.binary_join_element_wise(*values, scalar(separator))
+def joined(left: pa.Array, right: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(left, right, scalar(""))

@@ -1,11 +1,13 @@
 """What reading yields: good rows that are ready for COPY, and the rows that were set aside."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from pyarrow import csv
 
-from kms_pipeline.deliveries.parse.arrays import bytes_of, joined, replace, scalar, sizes_of, to_mask
+from kms_pipeline.deliveries.parse.arrays import scalar, sizes_of
 from kms_pipeline.deliveries.parse.limits import MAX_RECORD_SHOWN
 
 
@@ -30,23 +32,20 @@ class Batch:
 
     def copy_data(self, part: int) -> pa.Buffer:
         """The rows for `COPY ... (FORMAT csv)`, with `part` as a last column."""
-        if not self.rows.num_rows:
-            return pa.py_buffer(b"")
-        *values, lines = (column.chunk(0) for column in self.rows.columns)
-        fields = [*map(_field, values), pc.cast(lines, pa.string()), scalar(f"{part}\n")]
-        records = pc.binary_join_element_wise(*fields, scalar(","), null_handling="replace")
-        return pa.py_buffer(bytes_of(records))
+        rows = self.rows.append_column("_part", pa.repeat(scalar(str(part)), self.rows.num_rows))
+        # Quotes cost both sides time. Arrow refuses to leave them out where a value needs them,
+        # except for empty text, which would then be null.
+        texts = (chunk for column in self.rows.columns[:-1] for chunk in column.chunks)
+        if all(np.count_nonzero(sizes_of(one)) + one.null_count == len(one) for one in texts):
+            with suppress(pa.ArrowInvalid):
+                return _written(rows, "none")
+        return _written(rows, "needed")
 
 
-def _field(values: pa.Array) -> pa.Array:
-    """Quotes cost both sides time, so a column gets them only if one of its values needs them."""
-    data = bytes_of(values).tobytes()
-    if b'"' in data:
-        return joined('"', pc.replace_substring(values, '"', '""'), '"')
-    if b"," in data or b"\n" in data or b"\r" in data:
-        return joined('"', values, '"')
-    empty = sizes_of(values) == 0
-    return replace(values, empty & to_mask(pc.is_valid(values)), '""') if empty.any() else values
+def _written(rows: pa.Table, quoting: str) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    csv.write_csv(rows, sink, csv.WriteOptions(include_header=False, batch_size=2048, quoting_style=quoting))
+    return sink.getvalue()
 
 
 def storable(text: str, length: int = MAX_RECORD_SHOWN) -> str:

@@ -19,7 +19,6 @@ from kms_pipeline.deliveries.parse.formats.packing import Content
 from kms_pipeline.deliveries.parse.formats.records import Records, split
 from kms_pipeline.deliveries.parse.formats.text import line_ends, undecodable, utf8_chunks
 from kms_pipeline.deliveries.parse.header import Header
-from kms_pipeline.deliveries.parse.values.column import trimmed
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.table import Format
 
@@ -99,7 +98,7 @@ class Delimited:
             return Block(rows, {}, records.text, rejects)
         keep = ~self._not_rows(records, rows, fields)
         for position in range(self._layout.named, self._layout.width):
-            filled = keep & (arrays.sizes_of(trimmed(fields[position])) > 0)
+            filled = keep & (arrays.sizes_of(arrays.trimmed(fields[position])) > 0)
             reason = f"has a value in field {position + 1}, past the last column"
             rejects += self._rejects(records, dict.fromkeys(rows[filled].tolist(), reason))
             keep &= ~filled
@@ -132,7 +131,7 @@ class Delimited:
             csv.ParseOptions(
                 delimiter=dialect.delimiter,
                 quote_char=dialect.quote or (dialect.escape and '"') or False,
-                newlines_in_values=True,
+                newlines_in_values=bool(records.heights.max() > 1),
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
@@ -168,7 +167,7 @@ class Delimited:
 
     def _not_rows(self, records: Records, rows: arrays.Numbers, fields: dict[int, pa.Array]) -> Mask:
         """Blank rows, and headers that files which were joined have left in the middle."""
-        first = trimmed(fields[0])
+        first = arrays.trimmed(fields[0])
         dropped = arrays.sizes_of(first) <= 1
         if dropped.any():
             dropped[dropped] = arrays.matching(arrays.take(records.delivered, rows[dropped]), self._blank)
@@ -199,6 +198,7 @@ class Delimited:
             if len(full) >= 0.9 * len(lines) and (numbered or (len(full) > 2 and width > 2)):
                 raise DeliveryError(
                     f"{self._content.name}:{tall.lines[row]}: a quote opens here and takes in the next "
-                    f"{tall.heights[row] - 1} line(s), which look like rows. If quotes are ordinary characters, "
-                    'give the table format: {quote: ""}; if that is one value, format: {quote: \'"\'}.'
+                    f"{tall.heights[row] - 1} line(s), which look like rows. "
+                    'If quotes are ordinary characters, give the table format: {quote: ""}; '
+                    "if that is one value, format: {quote: '\"'}."
                 )

@@ -5,9 +5,10 @@ import re
 from collections.abc import Generator
 
 import numpy as np
+import pyarrow as pa
 
 from kms_pipeline.deliveries.parse import limits
-from kms_pipeline.deliveries.parse.arrays import Numbers
+from kms_pipeline.deliveries.parse.arrays import Numbers, from_bytes
 from kms_pipeline.deliveries.parse.formats.packing import Content
 from kms_pipeline.spec.errors import DeliveryError
 
@@ -23,21 +24,33 @@ def utf8_chunks(content: Content, encoding: str | None, size: int) -> Generator[
             continue
         encoding = encoding or _encoding_of(chunk)
         decoder = decoder or codecs.getincrementaldecoder(encoding)()
-        text = decoder.decode(chunk)
-        yield (text if index else text.lstrip("\ufeff")).encode()
+        is_ready = codecs.lookup(encoding).name == "utf-8" and not decoder.getstate()[0] and _is_utf8(chunk)
+        utf8 = chunk if is_ready else decoder.decode(chunk).encode()
+        yield utf8 if index else utf8.removeprefix(codecs.BOM_UTF8)
     if decoder:
-        yield decoder.decode(b"", final=True).encode()
+        decoder.decode(b"", final=True)
+
+
+def _is_utf8(chunk: bytes) -> bool:
+    """Several times as fast as decoding it."""
+    try:
+        from_bytes([chunk]).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _encoding_of(chunk: bytes) -> str:
-    from charset_normalizer import from_bytes
+    import charset_normalizer
 
     # The sample is the rest of the first line that is not ASCII, in whole UTF-16 characters.
     start = int(np.argmax(np.frombuffer(chunk, np.uint8) > 127)) // 2 * 2
     line_end = re.compile(rb"[\r\n]").search(chunk, start + 2)
     sample = chunk[start : line_end.end() // 2 * 2 if line_end else None]
     candidates = ["utf_8", "utf_16", "cp1252"]
-    matches = from_bytes(sample, cp_isolation=candidates, threshold=1.0, preemptive_behaviour=False)
+    matches = charset_normalizer.from_bytes(
+        sample, cp_isolation=candidates, threshold=1.0, preemptive_behaviour=False
+    )
     possible = [name for match in matches for name in match.could_be_from_charset]
     return min(possible, key=candidates.index, default="utf_8")
 

@@ -58,9 +58,9 @@ class ColumnReader:
     def clean(self, cells: pa.Array, native: Mask | None) -> Cleaned:
         """`native` marks the cells that the file holds as numbers or dates, not as their spelling."""
         native = np.zeros(len(cells), np.bool_) if native is None else native
-        texts = self._without_nulls(trimmed(cells))
+        texts = self._without_nulls(arrays.trimmed(cells))
         if self._column.strip:
-            texts = self._without_nulls(trimmed(pc.utf8_trim(texts, self._column.strip + " ")))
+            texts = self._without_nulls(arrays.trimmed(pc.utf8_trim(texts, self._column.strip + " ")))
         if mapping := self._column.map:
             mapped = arrays.among(texts, list(mapping))
             rows = np.flatnonzero(mapped)
@@ -118,14 +118,6 @@ class ColumnReader:
             )
         literals: list[str] = arrays.overwrite(texts, typed.rewritten).to_pylist()
         return literals
-
-
-def trimmed(texts: pa.Array) -> pa.Array:
-    data = arrays.bytes_of(texts)
-    # As signed bytes, all that is not ASCII is negative.
-    if not len(data) or data.view(np.int8).min() > ord(" "):
-        return texts
-    return pc.utf8_trim_whitespace(texts)
 
 
 def _some(values: Sequence[str]) -> str:

@@ -33,6 +33,7 @@ class _Fields:
     def __init__(self, shape: Shape, match: re.Match[str], order: str) -> None:
         self._shape, self._match = shape, match
         self.count = len(shape.rows)
+        self.is_iso_day = shape.text == "9999-99-99" and match.groupdict().get("by") == "-"
         self.has = {name: text for name, text in match.groupdict().items() if text}
         day, month = ("second", "first") if order == "mdy" else ("first", "second")
         self.year = self.digits("Y", 4)
@@ -53,16 +54,18 @@ class _Fields:
         if name not in self.has:
             return self._constant(absent, width)
         given = self._shape.digits(self._match, name)
-        return self._constant(0, width)[len(given) :] + given
+        return self._constant(0, 1) * (width - len(given)) + given
 
     def _constant(self, value: int, width: int) -> list[Numbers]:
         return [np.full(self.count, digit, np.uint8) for digit in f"{value:0{width}}".encode()]
 
     def seconds(self, needs_day: bool) -> tuple[Numbers, Mask]:
         """The local seconds since 1970, and which values name a moment that exists."""
-        hour, minute, second = number(self.hour), number(self.minute), number(self.second)
-        seconds = hour * 3600 + minute * 60 + second
-        valid = (hour < 24) & (minute < 60) & (second < 60)
+        seconds, valid = np.zeros(self.count, np.int32), np.ones(self.count, np.bool_)
+        if self.has.keys() & {"H", "M", "S", "p"}:
+            hour, minute, second = number(self.hour), number(self.minute), number(self.second)
+            seconds = hour * 3600 + minute * 60 + second
+            valid = (hour < 24) & (minute < 60) & (second < 60)
         if "zs" in self.has:
             valid &= (number(self.digits("zH", 2)) < 16) & (number(self.digits("zM", 2)) < 60)
         if not needs_day:
@@ -70,8 +73,8 @@ class _Fields:
         year, month, day = number(self.year), number(self.month), number(self.day)
         valid &= (year > 0) & (month > 0) & (month < 13) & (day > 0)
         months = (year * 12 + month - 1) * valid
-        days = _MONTH_STARTS[months] + day - 1
-        valid &= days < _MONTH_STARTS[months + 1]
+        days = _MONTH_STARTS.take(months) + day - 1
+        valid &= days < _MONTH_STARTS.take(months + 1)
         return (days * valid).astype(np.int64) * 86_400 + seconds * valid, valid
 
 
@@ -166,19 +169,23 @@ class MomentType:
             clock += [*b".", *fields.fraction[:6]]
             exact = all_zero(fields.fraction[6:], count)
             typed.refuse(rows[~exact], f"is finer than the microseconds that {kind} holds")
-        if kind == "date" and "H" in fields.has:
-            midnight = (seconds % 86_400 == 0) & all_zero(fields.fraction, count)
+        if kind == "date":
+            midnight = all_zero(fields.hour + fields.minute + fields.second + fields.fraction, count)
             typed.refuse(rows[~midnight], "has a time of day, which date would drop. Use timestamp")
         literal = {"date": day, "time": clock}.get(kind) or [*day, *b" ", *clock]
         if kind == "timestamptz" and "zs" in fields.has:
             literal += [*fields.has["zs"].encode(), *fields.digits("zH", 2), *b":", *fields.digits("zM", 2)]
         elif kind == "timestamptz" and ("z" in fields.has or self._zone.key == "UTC"):
             literal += b"+00"
+        elif kind == "timestamptz" and (offset := zones.common_offset(seconds, self._zone)):
+            literal += offset.encode()
         elif kind == "timestamptz":
             offsets, skipped, repeated = zones.offsets_of(seconds, self._zone)
             remedy = "Ask the sender for an offset, or use timestamp"
             typed.refuse(rows[skipped], f"does not exist in {self._zone}: the clocks skip it. {remedy}")
             typed.refuse(rows[repeated], f"occurs twice in {self._zone}: the clocks go back. {remedy}")
             typed.rewritten.append((rows, arrays.joined(assemble(literal, count), offsets)))
+            return
+        if fields.is_iso_day and kind == "date":
             return
         typed.rewritten.append((rows, assemble(literal, count)))

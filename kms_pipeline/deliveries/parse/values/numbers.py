@@ -49,6 +49,13 @@ class NumberType:
         self._is_whole = type_.kind in INTEGER_BITS
 
     def groups(self, column: pa.Array, native: Mask) -> Iterator[Group]:
+        data = arrays.bytes_of(column)
+        if (
+            len(data)
+            and ZERO <= data.min() <= data.max() <= ZERO + 9
+            and arrays.sizes_of(column).max() < self._room[0]
+        ):
+            return  # The most common column of all: short runs of digits, which are literals already.
         for shape in shapes_of(column):
             readings = _readings(shape.text) if len(shape.text) <= 3 * MAX_DIGITS else {}
             if "." in readings and native.any() and (own := native[shape.rows]).any():
@@ -159,7 +166,7 @@ class NumberType:
 
 def _hint(shape: str) -> str:
     """Names the option for a currency sign or a unit."""
-    around = re.fullmatch(r"([^9]{0,4}?)[-+]?9[9.,]*([^9]{0,4})", shape)
+    around = re.fullmatch(r"([^\w.,]{0,3}?|[A-Z]{3} )[-+]?9[9.,]*([^\w.,]{0,3}|\s\w{1,3})", shape)
     extra = "".join(around.groups()).strip() if around else ""
     if extra and extra.isprintable() and not set(extra) & set("-+.,\"'\\"):
         return f'. If it may be dropped, give the column strip: "{extra}"'

@@ -52,6 +52,10 @@ def shapes_of(column: pa.Array) -> Iterator[Shape]:
     """Empty values are left out."""
     offsets = arrays.offsets_of(column)
     nines = arrays.bytes_of(column).tobytes().translate(_NINES)
+    first = nines[: offsets[1] - offsets[0]] if len(column) else b""
+    if first and (np.diff(offsets) == len(first)).all() and nines == first * len(column):
+        yield Shape(first.decode(), column, partial(np.arange, len(column)))
+        return
     texts, codes = arrays.distinct(arrays.from_offsets(offsets - offsets[0], nines))
     order: list[Numbers] = []
 

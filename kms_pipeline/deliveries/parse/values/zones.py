@@ -15,8 +15,15 @@ _EPOCH = datetime(1970, 1, 1)
 _SKIPPED, _REPEATED, _CHANGES = 100_000, 100_001, 100_002
 
 
+def common_offset(seconds: Numbers, zone: ZoneInfo) -> str | None:
+    """The offset of all these local seconds since 1970, if they are near each other and share one."""
+    days = range(seconds.min() // 86_400, seconds.max() // 86_400 + 1)
+    offsets = {_steady(zone, day * 86_400, 86_400) for day in days} if len(days) < 250 else set()
+    return _spelled(offsets.pop()) if len(offsets) == 1 and max(offsets) < _SKIPPED else None
+
+
 def offsets_of(seconds: Numbers, zone: ZoneInfo) -> tuple[pa.Array, Mask, Mask]:
-    """For local seconds since 1970: their offsets, and which are skipped or repeated by a clock change."""
+    """The offset of each, and which are skipped or repeated by a change of the clocks."""
     offsets = np.full(len(seconds), _CHANGES)
     # Clocks change on few days and on the minute, so nearly all values are settled by their day.
     for span in (86_400, 60, 1):
