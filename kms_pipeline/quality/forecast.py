@@ -128,6 +128,8 @@ def _count_band(
     if len(same_weekday) < 2:
         # One sighting cannot tell a rhythm from a fault, and none tells nothing.
         plausible += [fit.expected(0.0)] if same_weekday else [0.0, max(values)]
+        if day.weekday() >= SATURDAY:
+            plausible += _weekend_values(fit)
     elif (usual := median([values[i] for i in same_weekday[-5:]])) < tolerance.rows:
         plausible.append(usual)  # A closed Sunday stays closed, however the level moves.
 
@@ -162,7 +164,10 @@ def _holiday_values(past: dict[date, float], off: frozenset[date], fit: Rhythm) 
         if holiday in past and holiday.weekday() < SATURDAY
         if (nearby := [d for d in working if abs((d - holiday).days) <= 7])
     ]
-    values = [fit.expected(fit.effects[weekday]) for weekday in (SUNDAY, SATURDAY) if weekday in fit.effects]
     if effects:
-        return [fit.expected(median(effects)), *values]
-    return values or [fit.expected(0.0), 0.0]
+        return [fit.expected(median(effects)), *_weekend_values(fit)]
+    return _weekend_values(fit) or [fit.expected(0.0), 0.0]
+
+
+def _weekend_values(fit: Rhythm) -> list[float]:
+    return [fit.expected(fit.effects[weekday]) for weekday in (SUNDAY, SATURDAY) if weekday in fit.effects]

@@ -72,12 +72,12 @@ def _effects(
     by_weekday: dict[int, list[int]] = {}
     for index, weekday in enumerate(weekdays):
         by_weekday.setdefault(weekday, []).append(index)
-    weekend = [gaps[index] for weekday in (SATURDAY, SUNDAY) for index in by_weekday.get(weekday, ())]
+    weekend = sorted(gap for weekday, gap in zip(weekdays, gaps, strict=True) if weekday >= SATURDAY)
 
     effects, blind = {}, [0.0] * len(gaps)
     for weekday, indexes in by_weekday.items():
         # Of two Tuesdays that disagree, the one that is more like other working days is believed.
-        usual = median(weekend) if weekday >= SATURDAY else 0.0
+        usual = _middle(weekend, 0.0) if weekday >= SATURDAY else 0.0
         indexes.sort(key=gaps.__getitem__)
         own = [gaps[index] for index in indexes]
         effects[weekday] = _middle(own, usual)
