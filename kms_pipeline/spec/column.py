@@ -10,13 +10,13 @@ from uuid import UUID
 from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
 
 from kms_pipeline.spec.options import ColumnName, Day, Many, Name, OptionError, Options
-from kms_pipeline.spec.types import INTEGER_BITS, ColumnType
+from kms_pipeline.spec.types import EXAMPLES, INTEGER_BITS, ColumnType
 
 Type = Annotated[
     ColumnType,
     PlainValidator(lambda value: ColumnType.parse(str(value))),
     PlainSerializer(str),
-    WithJsonSchema({"type": "string"}),
+    WithJsonSchema({"type": "string", "examples": EXAMPLES}),
 ]
 
 

@@ -128,11 +128,13 @@ def _function(value: str) -> str:
     return value
 
 
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
+
 Many = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Day = Annotated[date, BeforeValidator(parse_day)]
 Name = Annotated[str, AfterValidator(_name)]
 ColumnName = Annotated[str, AfterValidator(_column_name)]
 Sql = Annotated[str, AfterValidator(_sql)]
 Function = Annotated[str, AfterValidator(_function)]
-Seconds = Annotated[float, BeforeValidator(_seconds), WithJsonSchema({"type": "string"})]
-RowLimit = Annotated[Limit, PlainValidator(_limit), PlainSerializer(str), WithJsonSchema({"type": "string"})]
+Seconds = Annotated[float, BeforeValidator(_seconds), _NUMBER_OR_TEXT]
+RowLimit = Annotated[Limit, PlainValidator(_limit), PlainSerializer(str), _NUMBER_OR_TEXT]

@@ -25,7 +25,7 @@ from kms_pipeline.spec.quality import Anomalies, Bound, Rule, refuse_reject
 MAX_COLUMNS = 750  # A row is compared with its stored twin in one select list, which holds 1,664 values.
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 DATE_FIELD = re.compile(r"\{date(?::([^{}]+))?\}")
-_SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
+SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
 
 
 def _character(value: str) -> str:
@@ -181,7 +181,7 @@ class Table(Options):
         names = [*self.columns, *self._surrogates]
         if len(names) > MAX_COLUMNS:
             raise OptionError(f"more than {MAX_COLUMNS} columns. Declare only those you need.", "columns")
-        taken = {*_SYSTEM_COLUMNS, *(("valid_from", "valid_to") if self.history else ())}
+        taken = {*SYSTEM_COLUMNS, *(("valid_from", "valid_to") if self.history else ())}
         for name in names:
             if name in taken:
                 raise OptionError(

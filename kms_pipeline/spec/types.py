@@ -25,6 +25,7 @@ _IN_POSTGRES = {
     "uuid": "uuid",
     "jsonb": "jsonb",
 }
+EXAMPLES = [*(kind.replace("varchar", "varchar(80)") for kind in _IN_POSTGRES), "numeric(10,2)"]
 _KINDS = {spelling: kind for kind, spelling in _IN_POSTGRES.items()} | {kind: kind for kind in _IN_POSTGRES}
 
 

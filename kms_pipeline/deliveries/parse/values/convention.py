@@ -13,6 +13,12 @@ from kms_pipeline.spec.errors import DeliveryError
 ANY = ""
 
 
+class AmbiguityError(DeliveryError):
+    """A file whose values can be read in two ways."""
+
+    column = option = ""
+
+
 @dataclass(frozen=True)
 class Group:
     """Values of one shape that can be read in the same ways."""
@@ -116,10 +122,12 @@ class Convention:
 
     def _ambiguous(self, column: str, cause: str) -> DeliveryError:
         line, value = self._doubts[column]
-        return DeliveryError(
+        error = AmbiguityError(
             f"{self._file}:{line}: {value} in the column '{column}' is ambiguous. It can be read with "
             f"{' or with '.join(self.question.answers.values())}, and {cause}. {self.question.remedy}"
         )
+        error.column, error.option = column, self.question.option
+        return error
 
 
 def _first(group: Group, lines: Numbers) -> tuple[int, str]:
