@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
 from kms_pipeline.spec.table import DATE_FIELD
@@ -11,6 +11,7 @@ from kms_pipeline.spec.table import DATE_FIELD
 _TEMPORARY = re.compile(
     r"(^|/)(\.(?!\.?/)|~\$)|(~|\.(part|partial|filepart|tmp|temp|crdownload|swp|lock|_copying_))$", re.I
 )
+_FEW = 50
 _ENDINGS = (".csv", ".txt", ".tsv", ".xlsx", ".xls", ".parquet", ".jsonl", ".json", ".zip")
 _EXTRA_ENDINGS = (".gz", ".zip", ".txt", ".csv", ".part", ".filepart", ".tmp")
 
@@ -47,12 +48,27 @@ def matches(glob: str, name: str) -> bool:
     return True
 
 
-def matching(glob: str, names: Sequence[str]) -> list[str]:
-    """Those of the sorted names that match."""
-    near = _starting_with(head(glob), names)
-    for piece in glob.split("*")[1:]:
-        near = [name for name in near if piece in name]
-    return [name for name in near if matches(glob, name)]
+class Listing:
+    """Names, kept so that a glob for each of a thousand days does not go through all of them."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = sorted(names)
+        self._text = "\0" + "\0".join(self._names) + "\0"
+
+    def matching(self, glob: str) -> list[str]:
+        """In name order."""
+        start, *later = glob.split("*")
+        first, last = bisect_left(self._names, start), bisect_left(self._names, start + "\U0010ffff")
+        clue = max(later, key=len, default="")
+        near = self._holding(clue) if clue and last - first > _FEW else self._names[first:last]
+        return [name for name in near if matches(glob, name)]
+
+    def _holding(self, clue: str) -> list[str]:
+        names, end = [], 0
+        while (position := self._text.find(clue, end)) >= 0:
+            end = self._text.index("\0", position)
+            names.append(self._text[self._text.rindex("\0", 0, position) + 1 : end])
+        return names
 
 
 def is_temporary(name: str, glob: str) -> bool:
@@ -68,7 +84,3 @@ def near_misses(glob: str) -> Iterator[str]:
     spellings += [stem + dot + ending.upper(), stem]
     spellings += [stem + other for other in _ENDINGS] + [name + extra for extra in _EXTRA_ENDINGS]
     return (folder + slash + spelling for spelling in dict.fromkeys(spellings) if spelling != name)
-
-
-def _starting_with(prefix: str, names: Sequence[str]) -> Sequence[str]:
-    return names[bisect_left(names, prefix) : bisect_left(names, prefix + "\U0010ffff")]

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kms_pipeline.deliveries import sources
-from kms_pipeline.deliveries.patterns import matching
+from kms_pipeline.deliveries.patterns import Listing
 from kms_pipeline.spec.errors import PassingError
 from kms_pipeline_tests.deliveries.shop import D1, D2, D3, Shop
 
@@ -34,10 +34,11 @@ def test_a_pattern_finds_its_days_files_in_name_order(tmp_path, pattern, right, 
     assert shop.offer().waits_for is None
 
 
-@given(st.text("ab/*", max_size=6), st.lists(st.text("ab/", max_size=6)))
-def test_a_star_matches_any_text_within_one_name(glob, names):
+@given(st.text("ab/*", max_size=6), st.lists(st.text("ab/", max_size=6)), st.sampled_from([1, 60]))
+def test_a_star_matches_any_text_within_one_name(glob, names, times):
+    names = names * times
     expected = [name for name in sorted(names) if re.fullmatch(glob.replace("*", "[^/]*"), name)]
-    assert matching(glob, sorted(names)) == expected
+    assert Listing(names).matching(glob) == expected
 
 
 def test_every_day_gets_an_offer_and_a_missing_one_names_its_file(tmp_path):

@@ -1,4 +1,4 @@
-"""The places where files lie: a folder, S3, SFTP, or whatever else fsspec reaches.
+"""The places where files lie: a folder, S3, SFTP, a web server, or whatever else fsspec reaches.
 
 Each back end is imported when it is first used, so a plain folder costs no library.
 """
@@ -11,6 +11,8 @@ from kms_pipeline.deliveries.places.folder import Folder
 from kms_pipeline.deliveries.places.place import Place
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.secrets import conceal_passwords
+
+_EXTRAS = {"s3": "s3", "s3a": "s3", "sftp": "sftp", "ssh": "sftp", "http": "http", "https": "http"}
 
 
 def resolve(location: str, root: Path) -> str:
@@ -34,8 +36,7 @@ def _open(location: str) -> Place:
     if not is_url(location):
         return Folder(location)
     conceal_passwords(location)
-    scheme = location.partition("://")[0].lower()
-    extra = {"s3": "s3", "s3a": "s3", "sftp": "sftp", "ssh": "sftp"}.get(scheme)
+    extra = _EXTRAS.get(location.partition("://")[0].lower())
     try:
         if extra == "s3":
             from kms_pipeline.deliveries.places.s3 import Bucket
@@ -45,9 +46,14 @@ def _open(location: str) -> Place:
             from kms_pipeline.deliveries.places.sftp import Sftp
 
             return Sftp(location)
+        if extra == "http":
+            from kms_pipeline.deliveries.places.web import Web
+
+            return Web(location)
     except ImportError as error:
         raise KmsError(
-            f"{location} needs the package {error.name}. Install kms-pipeline with its extra [{extra}]."
+            f"{location.partition('://')[0]}:// needs the package {error.name}. "
+            f"Install kms-pipeline with its extra [{extra}]."
         ) from None
     from kms_pipeline.deliveries.places.other import Other
 

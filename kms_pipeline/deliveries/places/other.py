@@ -53,13 +53,16 @@ class Other(Tree):
         files = {}
         for name in names:
             with self._explained("read", name), suppress(FileNotFoundError):
-                facts = self._system.info(self._path(name))
+                facts = self._facts(name)
                 if facts["type"] != "directory":
                     version = " ".join(str(facts[key]) for key in _VERSIONS if key in facts)
                     files[name] = SourceFile(
                         name, self._size(name, facts), _time(facts), version, self.location
                     )
         return files
+
+    def _facts(self, name: str) -> dict[str, Any]:
+        return dict(self._system.info(self._path(name)))
 
     def _size(self, name: str, facts: dict[str, Any]) -> int:
         """A web server need not tell it."""

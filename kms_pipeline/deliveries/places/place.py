@@ -1,6 +1,5 @@
 """What sources and the archive need of a place that holds files."""
 
-import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
@@ -8,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from kms_pipeline.deliveries.patterns import head, matching
+from kms_pipeline.deliveries.patterns import Listing, head
 
 CHUNK_BYTES = 2**20
 CONNECT_SECONDS = 10
@@ -40,7 +39,7 @@ class Place(ABC):
         self._resources.close()
 
     def locate(self, name: str) -> str:
-        return posixpath.join(self.label, name)
+        return name if name.startswith("/") else f"{self.label.rstrip('/')}/{name}"
 
     @abstractmethod
     def search(self, globs: Collection[str]) -> dict[str, list[SourceFile]]:
@@ -72,7 +71,7 @@ class Tree(Place):
 
     def __init__(self, location: str, label: str) -> None:
         super().__init__(location, label)
-        self._listings: dict[str, list[str]] = {}
+        self._listings: dict[str, Listing] = {}
 
     def search(self, globs: Collection[str]) -> dict[str, list[SourceFile]]:
         """No folder is listed twice, and none for a name with no star."""
@@ -89,8 +88,8 @@ class Tree(Place):
         folder = head(glob)[: head(glob).rfind("/") + 1]
         step, slash, rest = glob[len(folder) :].partition("/")
         if folder not in self._listings:
-            self._listings[folder] = sorted(self._list(folder))
-        found = [folder + name + slash for name in matching(step, self._listings[folder])]
+            self._listings[folder] = Listing(self._list(folder))
+        found = [folder + name + slash for name in self._listings[folder].matching(step)]
         if not slash:
             return found
         # A star in a folder's own name would be taken for the pattern's.

@@ -11,7 +11,7 @@ from typing import Any
 import s3fs
 from botocore import exceptions as boto
 
-from kms_pipeline.deliveries.patterns import head, matching
+from kms_pipeline.deliveries.patterns import Listing, head
 from kms_pipeline.deliveries.places.address import Address
 from kms_pipeline.deliveries.places.place import (
     CHUNK_BYTES,
@@ -35,7 +35,7 @@ class Bucket(Place):
         super().__init__(location, f"s3://{address.host}{address.path.rstrip('/')}")
         self._bucket = address.host
         self._prefix = posixpath.join(address.path.strip("/"), "")
-        self._seen: dict[str, SourceFile] = {}
+        self._seen: set[str] = set()
         for variable in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
             conceal(os.environ.get(variable, ""))
         options = address.options
@@ -59,13 +59,13 @@ class Bucket(Place):
 
     def search(self, globs: Collection[str]) -> dict[str, list[SourceFile]]:
         files = self._scan(globs)
-        self._seen |= files
-        names = sorted(files)
-        return {glob: [files[name] for name in matching(glob, names)] for glob in globs}
+        self._seen.update(files)
+        names = Listing(files)
+        return {glob: [files[name] for name in names.matching(glob)] for glob in globs}
 
     def glance(self, globs: Collection[str]) -> dict[str, list[str]]:
-        names = sorted(self._seen)
-        return {glob: matching(glob, names) for glob in globs}
+        names = Listing(self._seen)
+        return {glob: names.matching(glob) for glob in globs}
 
     def look(self, names: Collection[str]) -> dict[str, SourceFile]:
         return {name: file for name, file in self._scan(names).items() if name in names}
@@ -80,7 +80,7 @@ class Bucket(Place):
         starts = sorted({head(glob) if "*" in glob else posixpath.splitext(glob)[0] for glob in globs})
         if not starts:
             return {}
-        shared = os.path.commonprefix(starts)  # noqa: RUF071
+        shared = os.path.commonprefix(starts)  # noqa: RUF071 (keys are text, not paths)
         request = {"Bucket": self._bucket, "Prefix": self._prefix + shared}
         if not any("/" in glob[len(shared) :] for glob in globs):
             request["Delimiter"] = "/"
@@ -104,7 +104,7 @@ class Bucket(Place):
     def _leap_to(self, start: str) -> dict[str, str]:
         """StartAfter leaves out the key that it is given, so it gets one just before."""
         last = start[-1]
-        before = chr(ord(last) - 1) + "~" if "!" <= last <= "~" and last != "0" else ""
+        before = chr(ord(last) - 1) + "~" if "!" <= last <= "~" else ""
         return {"StartAfter": self._prefix + start[:-1] + before}
 
     def _file(self, item: dict[str, Any]) -> SourceFile:
