@@ -12,7 +12,7 @@ demo: .venv/.product
 	$(BIN)/kms demo
 
 test: lint
-	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal -rfEs $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile -rfEs $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check
