@@ -1,15 +1,17 @@
 """The function behind the workflow `report` in topics/reporting.yaml."""
 
+import csv
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
 from sqlalchemy import text
+
+from kms_pipeline.runner.functions import Context
 
 REPORTS = Path(__file__).parent / "reports"
 REVENUE = text(
     """
-    select journey, orders, airport_orders, revenue
+    select journey, orders, airport_orders, revenue,
+           round(revenue / nullif(sum(revenue) over (), 0), 3) as share
     from reporting_refined.revenue
     where _data_date = :day
     order by revenue desc
@@ -17,19 +19,21 @@ REVENUE = text(
 )
 
 
-def write_revenue_report(context: Any) -> dict[str, float]:
-    """The context has the `day`, a `logger`, and a `connection` inside the workflow's transaction.
+def write_revenue_report(context: Context) -> dict[str, float]:
+    """The context has the `day`, a `logger`, and a SQLAlchemy `connection` inside a transaction.
 
     A function may run twice for one day, after a crash or a correction, so this one overwrites its file.
     """
-    revenue = pd.read_sql(REVENUE, context.connection, params={"day": context.day})
-    revenue["share"] = (revenue["revenue"] / revenue["revenue"].sum()).round(3)
+    result = context.connection.execute(REVENUE, {"day": context.day})
+    rows = result.all()
 
     REPORTS.mkdir(exist_ok=True)
     path = REPORTS / f"revenue_{context.day}.csv"
-    revenue.to_csv(path, index=False)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([list(result.keys()), *rows])
     context.logger.info("Wrote %s", path.name)
 
     # What it returns goes to etl.monitoring_log, and so to Dagster and the dashboard.
-    abroad = revenue.loc[revenue["journey"] == "international", "share"]
-    return {"international_share": float(abroad.sum())}
+    return {
+        "international_share": sum(float(row.share or 0) for row in rows if row.journey == "international")
+    }
