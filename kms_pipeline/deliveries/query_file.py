@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from pathlib import Path
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 ENDING = ".parquet"
+_ARROW_TYPES: dict[type, pa.DataType] = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 _MOST_DIGITS = 76
 _READS_AS_THOUSANDS = r"^-?[0-9]{1,3}\.[0-9]{3}$"
 
@@ -50,7 +52,7 @@ class _Survey:
     def spell(self, values: Sequence[Any]) -> pa.Array:
         kinds = set(map(type, values)) - {type(None)}
         self._kinds |= kinds
-        texts = pa.array(values if kinds <= {str} else [_text(value) for value in values], pa.string())
+        texts = _texts(values, kinds)
         if kinds and kinds <= {int, float, Decimal}:
             self._is_doubtful |= pc.any(pc.match_substring_regex(texts, _READS_AS_THOUSANDS)).as_py()
             self._is_plain &= not pc.any(pc.match_substring_regex(texts, "[a-zA-Z]")).as_py()
@@ -68,6 +70,16 @@ class _Survey:
             return pa.float64()
         fits = self._is_plain and self._length + self._scale <= _MOST_DIGITS
         return pa.decimal256(_MOST_DIGITS, self._scale) if fits else pa.string()
+
+
+def _texts(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    """The usual columns are spelled by Arrow, as `_text` would, without a call for each value."""
+    if kinds in ({str}, {int}, {bool}):
+        with suppress(OverflowError):
+            return pa.array(values, _ARROW_TYPES[next(iter(kinds))]).cast(pa.string())
+    if kinds == {Decimal}:
+        return pa.array([None if value is None else f"{value:f}" for value in values], pa.string())
+    return pa.array([_text(value) for value in values], pa.string())
 
 
 def _text(value: Any) -> str | None:
