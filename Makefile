@@ -3,7 +3,8 @@ PYTHON ?= python3
 WORKERS ?= 2
 
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m uv pip install --quiet --python $(BIN)/python --editable
+# Where Python may not write bytecode itself, as in many containers, each command would compile its imports.
+INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable
 
 .PHONY: demo test lint bench soak
 .NOTPARALLEL:
