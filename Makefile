@@ -2,9 +2,11 @@
 PYTHON ?= python3
 WORKERS ?= 2
 
+# Many containers set this, and each command then spends seconds on compiling its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
-# Where Python may not write bytecode itself, as in many containers, each command would compile its imports.
-INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable
+INSTALL := $(BIN)/python -m uv pip install --quiet --python $(BIN)/python --editable
 
 .PHONY: demo test lint bench soak
 .NOTPARALLEL:
