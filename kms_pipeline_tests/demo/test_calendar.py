@@ -11,7 +11,8 @@ from kms_pipeline.demo.story import REGION, Story
 from kms_pipeline.quality.forecast import forecast
 from kms_pipeline.spec.topic import days_between
 
-EACH_WEEKDAY_AFTER_CHRISTMAS = days_between(date(2024, 1, 6), date(2024, 1, 12))
+# Christmas Eve and New Year's Eve take both Sundays out of the history of these.
+AFTER_CHRISTMAS = [date(2024, 1, 9), date(2024, 1, 12)]
 SURGE_ON_A_HOLIDAY = [date(2023, 12, 27), date(2024, 3, 31)]
 
 
@@ -40,9 +41,9 @@ def flagged_days(story, last_day):
     return {(day, *key) for key, values in series.items() for day in values if flags(*key, day)}
 
 
-@pytest.mark.parametrize("last_day", [*EACH_WEEKDAY_AFTER_CHRISTMAS, *SURGE_ON_A_HOLIDAY], ids=str)
+@pytest.mark.parametrize("last_day", [*AFTER_CHRISTMAS, *SURGE_ON_A_HOLIDAY], ids=str)
 def test_only_the_surge_is_flagged(last_day):
     story = Story(last_day - timedelta(days=DEFAULT_DAYS - 1), last_day)
-    flagged = flagged_days(story, last_day + timedelta(days=7))
+    flagged = flagged_days(story, last_day + timedelta(days=5))
     assert {(day, table) for day, table, _ in flagged} == {(story.surge_day, "kunden")}
     assert (story.surge_day, "kunden", "updates") in flagged

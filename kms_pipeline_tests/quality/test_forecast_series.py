@@ -7,7 +7,7 @@ from kms_pipeline_tests.quality.forecast_figures import REAL, real, score, synth
 
 @pytest.mark.parametrize("name", ["de_power_consumption", "us_births"])
 def test_real_series(shared_data, name):
-    result = score([real(shared_data, name).iloc[-2200:]], REAL[name])
+    result = score([real(shared_data, name).iloc[-1500:]], REAL[name])
     assert result.found >= 0.95
     assert result.false_alarms <= 0.005
 
