@@ -18,6 +18,8 @@ from kms_pipeline.warehouse import cluster, conda
 if TYPE_CHECKING:
     from playwright.sync_api import Page
 
+pytest_plugins = ["kms_pipeline_tests.feed"]
+
 CHECKOUT = Path(__file__).resolve().parent.parent
 SHARED_DATA = Path(os.environ.get("KMS_TEST_DATA") or CHECKOUT.parent / "shared" / "data").resolve()
 

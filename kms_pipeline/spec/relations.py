@@ -73,8 +73,9 @@ class Relations:
         return Relation(f"{self.topic}_refined", self.name)
 
     @property
-    def rejected_keys(self) -> Relation:
-        return self._state("rejected")
+    def noted_keys(self) -> Relation:
+        """The staged delivery's keys that came more than once, and those of its rejected rows."""
+        return self._state("noted")
 
     @property
     def surrogates(self) -> Relation:

@@ -172,6 +172,14 @@ class Graph(Mapping[str, Workflow]):
     def __len__(self) -> int:
         return len(self._workflows)
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with any option of the topic."""
+        return digest(_dump(self.topic))
+
+    def layer(self, kind: str, of: Workflow) -> Workflow:
+        return self[f"{kind}/{of.subtopic}"]
+
     def group(self, workflow: Workflow) -> tuple[Workflow, ...]:
         """The group of a raw, refined or sql workflow, in the order of its sequence."""
         return self._groups[workflow.name]

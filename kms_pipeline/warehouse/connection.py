@@ -36,7 +36,9 @@ _CONNECT_DEFAULTS = {"connect_timeout": "10", "application_name": "kms", "keepal
 def driver_url(text: str) -> URL:
     """A PostgreSQL URL as people write it, for psycopg2."""
     # An "@" in a password that nobody escaped would be read as part of the host, and printed as such.
-    text = re.sub(r"(?<=://)[^?]*(?=@)", lambda match: match[0].replace("@", quote("@")), text.strip(), count=1)
+    text = re.sub(
+        r"(?<=://)[^?]*(?=@)", lambda match: match[0].replace("@", quote("@")), text.strip(), count=1
+    )
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):
@@ -68,7 +70,7 @@ class Warehouse:
             if self._engine is None:
                 url = driver_url(self.url)
                 self._engine = create_engine(
-                    url.update_query_dict({**_CONNECT_DEFAULTS, **url.query}),  # type: ignore[dict-item]
+                    url.update_query_dict({**_CONNECT_DEFAULTS, **url.query}),
                     isolation_level="AUTOCOMMIT",
                     pool_pre_ping=True,
                     pool_use_lifo=True,

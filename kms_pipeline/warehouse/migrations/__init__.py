@@ -36,7 +36,9 @@ def create_schema(session: Session, name: str) -> None:
 
 
 def _revision(session: Session) -> str | None:
-    if not session.value("SELECT true FROM pg_tables WHERE (schemaname, tablename) = ('etl', 'alembic_version')"):
+    if not session.value(
+        "SELECT true FROM pg_tables WHERE (schemaname, tablename) = ('etl', 'alembic_version')"
+    ):
         return None
     revision: str | None = session.value("SELECT version_num FROM etl.alembic_version")
     if revision and revision not in REVISIONS:

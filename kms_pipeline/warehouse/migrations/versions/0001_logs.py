@@ -73,7 +73,7 @@ CREATE TABLE etl.rejects (
     reason text NOT NULL,
     record text,
     workflow text NOT NULL,
-    loaded boolean NOT NULL
+    loaded boolean NOT NULL DEFAULT true
 );
 CREATE INDEX ON etl.rejects (topic, data_date, workflow);
 
@@ -85,7 +85,7 @@ CREATE TABLE etl.findings (
     row_key text,
     severity text NOT NULL,
     workflow text NOT NULL,
-    loaded boolean NOT NULL
+    loaded boolean NOT NULL DEFAULT true
 );
 CREATE INDEX ON etl.findings (topic, data_date, workflow);
 

@@ -1,0 +1,152 @@
+"""A raw or refined table as the target of one day's rows. Each change keeps its before-image.
+
+An insert needs no image: a row that a day has written carries that day in `_data_date`.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date
+
+from kms_pipeline.spec.relations import Relations, joined, listed, quote, relation_of
+from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.warehouse.catalog import stored_columns
+from kms_pipeline.warehouse.layouts import STAMPS
+from kms_pipeline.warehouse.metrics import Metrics, logged_rows
+from kms_pipeline.warehouse.session import Session
+
+STAMP_COLUMNS = listed(STAMPS)
+STAMP_VALUES = ":day, :run_id, now()"
+
+
+@dataclass
+class Counts:
+    """Of delivered rows: embryos and the singleton are left out."""
+
+    insert: int = 0
+    update: int = 0
+    unchanged: int = 0
+    delete: int = 0
+
+
+class Target:
+    def __init__(self, session: Session, workflow: Workflow, day: date, run_id: str) -> None:
+        relation = relation_of(workflow)
+        assert relation
+        self.session, self.workflow, self.day, self.run_id = session, workflow, day, run_id
+        self.relation = relation
+        self.key = workflow.table.key if workflow.is_layer else ()
+        self.images = Relations.of(workflow).images(workflow.kind)
+        self.columns = stored_columns(session, relation)
+        self.has_embryos = "_embryo" in self.columns
+        self.counts = Counts()
+
+    def is_real(self, alias: str) -> str:
+        """The condition that a row is neither an embryo nor the singleton."""
+        return f"{alias}._embryo IS FALSE" if self.has_embryos else "true"
+
+    def append(self, rows: str, values: Mapping[str, str], joins: str = "") -> None:
+        """For a table without a key. `values` are the columns' expressions over the rows, which are `_s`."""
+        self.counts.insert += self.session.run(
+            f"""
+            INSERT INTO {self.relation} ({listed(values)}, {STAMP_COLUMNS})
+            SELECT {", ".join(values.values())}, {STAMP_VALUES} FROM {rows} AS _s {joins}
+            """,
+            day=self.day,
+            run_id=self.run_id,
+        )
+
+    def upsert(self, rows: str, values: Mapping[str, str], joins: str = "") -> None:
+        """Inserts new keys and updates rows that differ, with one probe of the table per row.
+
+        `rows` has one row per key. `values` are the columns' expressions over a row `_s`, its stored
+        twin `_t` and whatever `joins` adds. A plain INSERT in key order is what makes this quick:
+        nobody else writes while the group's lock is held, so it need not look for conflicts.
+        """
+        if self.has_embryos:
+            values = {"_embryo": "false", **values}
+        changing = [name for name in values if name not in self.key]
+        differs = (
+            " OR ".join(f"_t.{quote(name)} IS DISTINCT FROM {values[name]}" for name in changing) or "false"
+        )
+        assigned = "".join(f"{quote(name)} = _p.{quote(name)}, " for name in changing)
+        [(inserted, updated, unchanged, deleted)] = self.session.rows(
+            f"""
+            WITH _paired AS MATERIALIZED (
+                SELECT {", ".join(f"{value} AS {quote(name)}" for name, value in values.items())},
+                       _t.ctid AS _tid,
+                       _t.ctid IS NOT NULL AND {self.is_real("_t")} AS _was_real,
+                       CASE WHEN _t.ctid IS NOT NULL AND ({differs}) THEN _t END AS _old
+                FROM (SELECT * FROM {rows} AS _s ORDER BY {listed(self.key)}) AS _s
+                LEFT JOIN {self.relation} AS _t ON {joined(self.key, "_t", "_s")}
+                {joins}
+            ), _updated AS (
+                UPDATE {self.relation} AS _t SET {assigned} ({STAMP_COLUMNS}) = ({STAMP_VALUES})
+                FROM _paired AS _p
+                WHERE _p._old IS DISTINCT FROM NULL AND _t.ctid = _p._tid AND {joined(self.key, "_t", "_p")}
+                RETURNING _p._old
+            ), _imaged AS (
+                INSERT INTO {self.images} ({listed(self.columns)}, _changed_on, _deleted)
+                SELECT (_old).*, :day, false FROM _updated
+            ), _inserted AS (
+                INSERT INTO {self.relation} ({listed(values)}, {STAMP_COLUMNS})
+                SELECT {listed(values)}, {STAMP_VALUES} FROM _paired WHERE _tid IS NULL
+            )
+            SELECT count(*) FILTER (WHERE {self.is_real("_p")} AND NOT _was_real),
+                   count(*) FILTER (WHERE {self.is_real("_p")} AND _was_real AND _old IS DISTINCT FROM NULL),
+                   count(*) FILTER (WHERE _was_real AND _old IS NOT DISTINCT FROM NULL),
+                   count(*) FILTER (WHERE _was_real AND NOT ({self.is_real("_p")}))
+            FROM _paired AS _p
+            """,
+            day=self.day,
+            run_id=self.run_id,
+        )
+        self.counts.insert += inserted
+        self.counts.update += updated
+        self.counts.unchanged += unchanged
+        self.counts.delete += deleted
+
+    def delete(self, condition: str) -> None:
+        """Deletes the rows `_t` that meet the condition."""
+        self.counts.delete += self.session.value(
+            f"""
+            WITH _gone AS (
+                DELETE FROM {self.relation} AS _t WHERE {condition} RETURNING _t.*
+            ), _imaged AS (
+                INSERT INTO {self.images} ({listed(self.columns)}, _changed_on, _deleted)
+                SELECT *, :day, true FROM _gone
+            )
+            SELECT count(*) FROM _gone AS _t WHERE {self.is_real("_t")}
+            """,
+            day=self.day,
+        )
+
+    def among(self, keys: str) -> str:
+        """The condition that the key of a row `_t` is among these."""
+        return f"EXISTS (SELECT FROM {keys} AS _k WHERE {joined(self.key, '_k', '_t')})"
+
+    def real_count(self) -> int:
+        return int(
+            self.session.value(f"SELECT count(*) FROM {self.relation} AS _t WHERE {self.is_real('_t')}")
+        )
+
+    def metrics(self, **more: int) -> Metrics:
+        """`before` is the last logged count and `after` a real one, so that a change by hand shows."""
+        counts = {**vars(self.counts), **more}
+        counts |= {"before": logged_rows(self.session, self.workflow, self.day), "after": self.real_count()}
+        return {f"{self.workflow.kind}_{name}_count": count for name, count in counts.items()} | self.size()
+
+    def size(self) -> Metrics:
+        size = self.session.value("SELECT pg_total_relation_size(:name::regclass)", name=str(self.relation))
+        return {f"{self.workflow.kind}_size_bytes": size}
+
+    def refresh_statistics(self) -> None:
+        """A day that the planner has never seen counts as one row, and plans for one row can take hours."""
+        if self.counts.insert + self.counts.update > 1000:
+            self.session.run(
+                f"SET LOCAL default_statistics_target = 10; ANALYZE (SKIP_LOCKED) {self.relation} (_data_date)"
+            )
+
+
+def as_delivered(columns: Iterable[str]) -> dict[str, str]:
+    """Values for `append` and `upsert` that take these columns as they are."""
+    return {name: f"_s.{quote(name)}" for name in columns}

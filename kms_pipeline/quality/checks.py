@@ -1,0 +1,205 @@
+"""The checks of one workflow and day, computed from the warehouse. They load nothing."""
+
+from dataclasses import dataclass, field
+from datetime import date
+
+from kms_pipeline.quality.anomalies import RUNTIME, UPDATE_SHARE, describe, read_judgements
+from kms_pipeline.quality.limits import breaches
+from kms_pipeline.spec.relations import listed, relation_of
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.warehouse.catalog import stored_columns
+from kms_pipeline.warehouse.log import THIS_STEP, read_log, step_values
+from kms_pipeline.warehouse.metrics import Metrics, logged_rows, read_metrics
+from kms_pipeline.warehouse.session import Session
+
+_NAMES = {
+    "stage": ("inserts", "duplicates", "rejects"),
+    "raw": ("inserts", "updates", "duplicates", "row_balance", "rejects", "runtime"),
+    "refined": ("inserts", "updates", "duplicates", "row_balance", "runtime"),
+    "sql": ("inserts", "runtime"),
+    "python": ("runtime",),
+    "command": ("runtime",),
+    "rules": (),
+}
+# The counts whose bounds and forecasts each check watches.
+_COUNTS = {
+    "inserts": ("insert", "download"),
+    "updates": ("update", "delete"),
+    "duplicates": ("duplicate",),
+    "rejects": ("reject",),
+}
+_RAW_FATES = ("insert", "update", "unchanged", "duplicate", "filter", "reject", "tombstone")
+
+
+@dataclass
+class Check:
+    name: str
+    faults: list[str] = field(default_factory=list)
+    is_error: bool = False
+    """Otherwise a failure is a warning."""
+    numbers: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def passed(self) -> bool:
+        return not self.faults
+
+
+def check_names(workflow: Workflow) -> list[str]:
+    """`expect` is for the bounds on metrics that no other check watches."""
+    unwatched = workflow.expect.keys() - {
+        key for name in _NAMES[workflow.kind] for key in _watched(workflow, name)
+    }
+    return [*_NAMES[workflow.kind], *["rules"] * bool(workflow.rules), *["expect"] * bool(unwatched)]
+
+
+def run_checks(
+    session: Session,
+    graph: Graph,
+    workflow: Workflow,
+    day: date,
+    *,
+    recount: bool = False,
+    failed: Metrics | None = None,
+) -> list[Check]:
+    """For a loaded day. `recount` also holds the table as it is now against the log.
+
+    For an attempt that was rolled back, `failed` is what it had measured, and only failed checks come back.
+    """
+    day_checks = _DayChecks(session, graph, workflow, day, recount, failed)
+    checks = [day_checks.run(name) for name in check_names(workflow)]
+    return checks if failed is None else [check for check in checks if not check.passed]
+
+
+def _watched(workflow: Workflow, name: str) -> list[str]:
+    keys = [f"{workflow.kind}_{count}_count" for count in _COUNTS.get(name, ())]
+    keys = [key for key in keys if key in workflow.metric_keys]
+    return keys + {"updates": [UPDATE_SHARE], "runtime": [RUNTIME]}.get(name, [])
+
+
+class _DayChecks:
+    def __init__(
+        self,
+        session: Session,
+        graph: Graph,
+        workflow: Workflow,
+        day: date,
+        recount: bool,
+        failed: Metrics | None,
+    ) -> None:
+        self._session, self._graph, self._workflow, self._day = session, graph, workflow, day
+        self._loaded, self._table = failed is None, relation_of(workflow)
+        self._columns = stored_columns(session, self._table) if recount and self._table else {}
+        self._metrics = read_metrics(session, workflow, day) if failed is None else failed
+        self._judgements = read_judgements(session, workflow, day) if failed is None else {}
+        self._entry = read_log(session, [workflow], day, day)[workflow, day]
+        skipped = self._loaded and self._entry.pin is not None and self._entry.pin.skip
+        found = {} if skipped else breaches(workflow, self._metrics)
+        self._breaches = {key: text for key, text in found.items() if self._loaded or key in self._metrics}
+
+    def run(self, name: str) -> Check:
+        check, workflow = Check(name), self._workflow
+        keys = _watched(workflow, name)
+        if name == "expect":
+            keys = sorted(
+                workflow.expect.keys() - {k for n in _NAMES[workflow.kind] for k in _watched(workflow, n)}
+            )
+        for key in keys:
+            self._watch(check, key)
+        if more := getattr(self, f"_{name}", None):
+            more(check)
+        return check
+
+    def _watch(self, check: Check, key: str) -> None:
+        if (value := self._metrics.get(key)) is not None:
+            check.numbers[key] = value
+        if key in self._breaches:
+            check.faults.append(self._breaches[key])
+            check.is_error |= self._workflow.expect[key].severity == "error"
+        if band := self._judgements.get(key):
+            check.numbers.setdefault(key, band.value)
+            check.numbers |= {
+                f"{key}_expected": band.expected,
+                f"{key}_low": band.low,
+                f"{key}_high": band.high,
+            }
+            if band.flagged:
+                check.faults.append(describe(key, band.value, band.expected, band.low, band.high))
+
+    def _count(self, name: str) -> int:
+        return int(self._metrics.get(f"{self._workflow.kind}_{name}_count") or 0)
+
+    def _rejects(self, check: Check) -> None:
+        if rejected := self._count("reject"):
+            table = f"{self._graph.topic.name}/{self._workflow.subtopic}"
+            check.faults.insert(
+                0, f"{rejected:,} rows were set aside. See: kms rejects {table} --day {self._day}"
+            )
+            check.is_error |= not self._loaded
+
+    def _duplicates(self, check: Check) -> None:
+        if self._workflow.kind == "raw" and (repeated := self._count("duplicate")):
+            check.faults.insert(
+                0, f"{repeated:,} rows came with a key that another row has, with different values"
+            )
+        key = listed(self._workflow.table.key)
+        if self._columns and key and self._workflow.kind != "stage":
+            twice = self._session.value(
+                f"SELECT count(*) FROM (SELECT FROM {self._table} GROUP BY {key} HAVING count(*) > 1) AS k"
+            )
+            check.numbers["keys_twice_in_table"] = twice
+            if twice:
+                check.faults.append(f"{twice:,} keys stand twice in the table")
+                check.is_error = True
+
+    def _row_balance(self, check: Check) -> None:
+        check.is_error = True
+        before, inserts, deletes, after = map(self._count, ("before", "insert", "delete", "after"))
+        if not self._loaded or not self._metrics:
+            return
+        check.numbers |= {"before": before, "inserts": inserts, "deletes": deletes, "after": after}
+        if after != before + inserts - deletes:
+            check.faults.append(
+                f"{before:,} rows + {inserts:,} inserts - {deletes:,} deletes is not the {after:,} that were counted. "
+                "Was the table changed by hand?"
+            )
+        if self._workflow.kind == "raw" and self._entry.fresh:
+            self._balance_with_stage(check)
+        if self._columns:
+            real = " WHERE _embryo IS FALSE" * ("_embryo" in self._columns)
+            with self._session.transaction():
+                self._session.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+                now, logged = (
+                    self._session.value(f"SELECT count(*) FROM {self._table}{real}"),
+                    logged_rows(self._session, self._workflow),
+                )
+            check.numbers["rows_now"] = now
+            if now != logged:
+                check.faults.append(f"the table has {now:,} rows now, and the log says {logged:,}")
+
+    def _balance_with_stage(self, check: Check) -> None:
+        stage = read_metrics(self._session, self._graph.layer("stage", self._workflow), self._day)
+        read, staged, *dropped = (
+            int(stage.get(f"stage_{n}_count") or 0) for n in ("download", "insert", "duplicate", "reject")
+        )
+        placed = sum(map(self._count, _RAW_FATES))
+        check.numbers |= {"read": read, "staged": staged}
+        if read != staged + sum(dropped):
+            check.faults.append(f"{read:,} rows were read, and stage accounts for {staged + sum(dropped):,}")
+        if staged != placed:
+            check.faults.append(f"{staged:,} rows were staged, and raw accounts for {placed:,}")
+
+    def _rules(self, check: Check) -> None:
+        check.numbers |= dict.fromkeys(self._workflow.rules, 0)
+        for rule, severity, count, examples in self._session.rows(
+            f"""
+            SELECT rule, severity, count(*), (array_agg(row_key ORDER BY row_key))[:3] FROM etl.findings
+            WHERE {THIS_STEP} AND loaded = :loaded GROUP BY rule, severity ORDER BY rule
+            """,
+            **step_values(self._workflow, self._day),
+            loaded=self._loaded,
+        ):
+            check.numbers[rule] = count
+            check.faults.append(
+                f"{rule}: {count:,} findings, such as {', '.join(str(key)[:80] for key in examples)}"
+            )
+            check.is_error |= severity == "error"

@@ -1,0 +1,97 @@
+"""Users' own rules and metrics, over a day's rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
+from kms_pipeline.quality.limits import LimitError
+from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.quality import Rule
+from kms_pipeline.spec.relations import Relations, listed, quote
+from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.warehouse.catalog import result_columns
+from kms_pipeline.warehouse.ledger import Ledger
+from kms_pipeline.warehouse.metrics import Metrics, plain_number
+from kms_pipeline.warehouse.session import Session, StatementError
+from kms_pipeline.warehouse.sql import enclosed
+
+
+@dataclass(frozen=True)
+class DayRows:
+    """What a condition or an aggregate looks at. The rows bear their table's name."""
+
+    session: Session
+    workflow: Workflow
+    day: date
+    table: str
+    rows: str
+
+    @property
+    def source(self) -> str:
+        return f"{self.rows} AS {quote(self.table)}"
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.workflow.topic.tables[self.table].key
+
+
+@contextmanager
+def blamed_on(option: str) -> Iterator[None]:
+    """Says which of the user's SQL the server refused."""
+    try:
+        yield
+    except StatementError as error:
+        raise KmsError(f"{option}: {error}") from error
+
+
+def offenders(rows: DayRows, rule: Rule) -> str:
+    if rule.where:
+        return f"(SELECT * FROM {rows.source} WHERE {enclosed(rule.where)})"
+    raw = Relations(rows.workflow.topic.name, rows.table).raw
+    changed = f"changed AS NOT MATERIALIZED (SELECT * FROM {raw} WHERE _data_date = :day)"
+    return f"(WITH {changed} SELECT * FROM {enclosed(rule.sql or '')} AS _q)"
+
+
+def note_findings(rows: DayRows, name: str, rule: Rule, ledger: Ledger) -> int:
+    with blamed_on(f"rule {name}"):
+        query = offenders(rows, rule)
+        columns = [
+            c
+            for c in result_columns(rows.session, f"SELECT * FROM {query} AS _o", day=rows.day)
+            if c[0] != "_"
+        ]
+        keyed = bool(rows.key) and set(rows.key) <= set(columns)
+        naming = list(rows.key) if keyed else columns
+        key = (
+            f"{listed(naming)}::text"
+            if len(naming) == 1
+            else f"(SELECT row_to_json(_k)::text FROM (SELECT {listed(naming, '_o')}) AS _k)"
+        )
+        found = f"SELECT {'DISTINCT' * keyed} {key} FROM {query} AS _o"
+        return ledger.select_findings(rows.session, rows.table, name, rule.severity, found)
+
+
+def check_findings(workflow: Workflow, found: dict[str, int]) -> None:
+    broken = [
+        f"{name} ({count:,})"
+        for name, count in found.items()
+        if count and workflow.rules[name].severity == "error"
+    ]
+    if broken:
+        raise LimitError(f"rows break the rule {', '.join(broken)}. Their keys are in etl.findings")
+
+
+def own_metrics(rows: DayRows) -> Metrics:
+    aggregates = rows.workflow.metrics
+    if not aggregates:
+        return {}
+    with blamed_on("metrics"):
+        select = ", ".join(map(enclosed, aggregates.values()))
+        [(_, *values)] = rows.session.rows(f"SELECT count(*), {select} FROM {rows.source}", day=rows.day)
+    metrics = dict(zip(aggregates, values, strict=True))
+    for name, value in metrics.items():
+        if not isinstance(value, int | float | Decimal | None):
+            raise KmsError(f"metrics: '{name}' gives {value}, which is no number")
+    return {name: plain_number(value) for name, value in metrics.items()}

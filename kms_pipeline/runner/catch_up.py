@@ -1,0 +1,102 @@
+"""Turns the plan into requests, one day of one topic at a time, until nothing more can run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import date
+
+from kms_pipeline.runner.load import Listener
+from kms_pipeline.runner.plan import Planned
+from kms_pipeline.runner.prepare import holding_topic
+from kms_pipeline.runner.request import Report, Request
+from kms_pipeline.runner.survey import Retry, Survey
+from kms_pipeline.runner.watch import watch
+from kms_pipeline.spec.workflows import Graph
+from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.warehouse.entries import write_idle
+from kms_pipeline.warehouse.log import Step, newest_loaded
+from kms_pipeline.warehouse.migrations import migrate
+from kms_pipeline.warehouse.session import Session
+
+_MOST_ASKS = 10  # A step can turn stale again while others are corrected, but not for ever.
+
+
+def always(*_: object) -> bool:
+    return True
+
+
+class CatchUp:
+    """Call `next_request`, run it, hand its report to `record`, and so on until there is no request."""
+
+    def __init__(
+        self,
+        warehouse: Warehouse,
+        graphs: Sequence[Graph],
+        *,
+        retry: Retry = always,
+        until: date | None = None,
+        only_stale: bool = False,
+        watching: bool = True,
+        listener: Listener | None = None,
+    ) -> None:
+        self._warehouse, self._graphs, self._until = warehouse, graphs, until
+        self._retry, self._only_stale, self._listener = retry, only_stale, listener or Listener()
+        self._given_up: set[Step] = set()
+        self._asks: Counter[Step] = Counter()
+        self._watched = not watching
+
+    def next_request(self) -> Request | None:
+        """Days without a delivery that come before it are logged on the way, with no run."""
+        project = self._warehouse.project
+        with self._warehouse.session() as session:
+            migrate(session)
+            for graph in () if self._watched else self._graphs:
+                watch(session, project, graph)
+            self._watched = True
+            survey = Survey(
+                session,
+                project,
+                self._graphs,
+                until=self._until,
+                retry=self._retry,
+                patient=True,
+                given_up=self._given_up,
+            )
+            idle, steps = self._leading(session, survey)
+        for graph in self._graphs:
+            if own := [step for step in idle if step[0].topic is graph.topic]:
+                with holding_topic(self._warehouse, graph, self._listener) as session:
+                    write_idle(session, own)
+        if not steps:
+            return None
+        graph = project.graphs[steps[0].workflow.topic.name]
+        return Request(graph, steps[0].day, frozenset(planned.step for planned in steps), unattended=True)
+
+    def record(self, request: Request, report: Report) -> None:
+        self._asks.update((workflow, request.day) for workflow in request.workflows)
+        self._given_up.update(
+            (outcome.workflow, outcome.day) for outcome in report.problems if outcome.result != "blocked"
+        )
+        self._given_up.update(step for step in request.steps if self._asks[step] >= _MOST_ASKS)
+
+    def _leading(self, session: Session, survey: Survey) -> tuple[list[Step], list[Planned]]:
+        """The idle steps at the start of the plan; then the first day that has work, with all corrections."""
+        idle: list[Step] = []
+        steps: list[Planned] = []
+        last = date.max
+        for planned in survey.steps():
+            if planned.day > last:
+                break
+            if not planned.can_run or (self._only_stale and planned.state != "stale"):
+                continue
+            if not steps and planned.state == "idle":
+                idle.append(planned.step)
+            elif not steps:
+                steps.append(planned)
+                graph = survey.graphs[planned.workflow.topic.name]
+                staged = [
+                    day for (w, day), entry in survey.log.entries.items() if entry.look and entry.look.resent
+                ]
+                last = max([planned.day, *staged, *newest_loaded(session, graph.values()).values()])
+            elif planned.workflow.topic is steps[0].workflow.topic:
+                steps.append(planned)
+        return idle, steps

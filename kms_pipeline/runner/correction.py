@@ -1,0 +1,270 @@
+"""The one correction: undo a group's sequence back to a step, then go forward again, in one transaction."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
+
+from kms_pipeline.layers.undo import Comparison, undo
+from kms_pipeline.runner.gate import first_unmet
+from kms_pipeline.runner.load import Load, Task, explain, is_passing
+from kms_pipeline.runner.perform import make_tables, perform
+from kms_pipeline.runner.request import Correction
+from kms_pipeline.runner.staleness import outdate_readers
+from kms_pipeline.runner.tasks import NotThere, has_work, is_asked, stage_task, stamp_of, task_for
+from kms_pipeline.spec.errors import KmsError, PassingError
+from kms_pipeline.spec.topic import ONE_DAY
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.warehouse.log import Entry, Log, Step, newest_loaded
+from kms_pipeline.warehouse.pins import IDLE
+from kms_pipeline.warehouse.session import Session
+from kms_pipeline.warehouse.topics import undo_reach
+
+Group = Sequence[Workflow]
+Place = tuple[date, int]
+"""Of a step in its group's sequence."""
+
+
+def place_of(graph: Graph, workflow: Workflow, day: date) -> Place:
+    return day, graph.position[workflow.name]
+
+
+def head_of(session: Session, graph: Graph, group: Group) -> Place:
+    """The last step that has left something in the warehouse."""
+    return max(
+        (place_of(graph, *step) for step in newest_loaded(session, group).items()), default=(date.min, 0)
+    )
+
+
+def too_old(session: Session, load: Load, group: Group, day: date) -> KmsError | None:
+    newest = head_of(session, load.graph, group)[0]
+    if newest == date.min or day >= (
+        reach := undo_reach(session, group, newest, load.project.settings.undo_days)
+    ):
+        return None
+    return KmsError(
+        f"{day} is too old to undo: before-images reach back to {reach} (undo_days). "
+        f"Load it all again from the archive with: kms rebuild {load.graph.topic.name} --yes"
+    )
+
+
+def first_days(graph: Graph, group: Group, cut: Place) -> dict[Workflow, date]:
+    """The day from which each workflow is undone.
+
+    An embryo does not say which table asked for it, so a day's makers of embryos are undone together.
+    """
+    day, position = cut
+    makers = [
+        graph.position[workflow.name]
+        for workflow in group
+        if workflow.kind == "raw" and any(r.unknown == "embryo" for r in workflow.table.references.values())
+    ]
+    if makers and position <= max(makers):
+        position = min(position, *makers)
+    return {
+        workflow: day if graph.position[workflow.name] >= position else day + ONE_DAY for workflow in group
+    }
+
+
+class Replay:
+    """All corrections that a run asks of one group. They share one undo and one pass forward."""
+
+    def __init__(self, load: Load, group: Group) -> None:
+        self.load, self.group, self.graph = load, group, load.graph
+        self._culprit: Task | None = None
+
+    def run(self) -> None:
+        """A step that was never loaded fails alone, and the rest goes on without it. Any other fails all."""
+        while True:
+            with self.load.session() as session:
+                log = self._read_log(session)
+                asked = self._asked(session, log)
+                if not self._is_needed(asked):
+                    return
+                tasks = self._sequence(log, asked)
+                error = self._try(session, log, asked, tasks)
+            if error is None or (asked and self.load.has_committed(asked[-1])):
+                for task in tasks:
+                    for part in task.with_staging:
+                        self.load.succeed(part)
+                return
+            if not self._fail(log, asked, error):
+                return
+
+    def _is_needed(self, asked: list[Task]) -> bool:
+        return bool(asked)
+
+    def _read_log(self, session: Session) -> Log:
+        return self.load.read_log(session, min(day for _, day in self.load.request.steps), date.max)
+
+    def _head(self, session: Session) -> Place:
+        return head_of(session, self.graph, self.group)
+
+    def _may_undo(self, session: Session, day: date) -> bool:
+        return not too_old(session, self.load, self.group, day)
+
+    def _asked(self, session: Session, log: Log) -> list[Task]:
+        """The steps to correct: asked for, with work to do, loaded or behind a loaded one, and not blocked."""
+        load, foreseen, head = self.load, log.copy(), self._head(session)
+        last = max(
+            [head[0], *(day for (w, day), entry in log.entries.items() if entry.loaded and w in self.group)]
+        )
+        asked = []
+        for day in sorted({day for _, day in load.request.steps if day <= last}):
+            for workflow in self.group if self._may_undo(session, day) else ():
+                behind = log[workflow, day].loaded or place_of(self.graph, workflow, day) < head
+                if (
+                    behind
+                    and self._is_open(log, (workflow, day))
+                    and (task := self._draft(session, foreseen, workflow, day))
+                ):
+                    asked.append(task)
+                    foreseen.entries |= {part.step: _as_done(part) for part in task.with_staging}
+        return asked
+
+    def _is_open(self, log: Log, step: Step) -> bool:
+        outcome = self.load.report.outcomes.get(step)
+        return step[0].is_due(step[1]) and is_asked(self.load, log, *step) and (not outcome or outcome.ok)
+
+    def _draft(self, session: Session, foreseen: Log, workflow: Workflow, day: date) -> Task | None:
+        staging = self._staging(session, foreseen, workflow, day) if workflow.kind == "raw" else None
+        trial = foreseen
+        if staging:
+            trial = foreseen.copy()
+            trial.entries[staging.step] = _as_done(staging)
+        task = task_for(self.load, trial, workflow, day)
+        task.staging = staging or task.staging
+        if first_unmet(self.load.project.graphs, trial, workflow, day, filling_in=True):
+            return None
+        return task if staging or has_work(self.load, foreseen[workflow, day], task) else None
+
+    def _staging(self, session: Session, log: Log, raw: Workflow, day: date) -> Task | None:
+        """New bytes are staged inside the correction, so that its failure leaves the old pin too."""
+        load, stage = self.load, self.graph.layer("stage", raw)
+        if not self._is_open(log, (stage, day)) or first_unmet(
+            load.project.graphs, log, stage, day, filling_in=True
+        ):
+            return None
+        try:
+            task = stage_task(load, session, log, stage, day)
+        except NotThere:
+            return None
+        except KmsError as error:
+            load.begin(session, log, stage, day, stamp_of(load, stage, day))
+            load.fail(Task(stage, day), error)
+            return None
+        if has_work(load, log[stage, day], task):
+            return task
+        load.withdraw(session, stage, day)
+        return None
+
+    def _first_days(self, asked: list[Task]) -> dict[Workflow, date]:
+        return first_days(self.graph, self.group, place_of(self.graph, *asked[0].step))
+
+    def _sequence(self, log: Log, asked: list[Task]) -> list[Task]:
+        """The asked steps, and all undone ones from their own pins."""
+        firsts, tasks = self._first_days(asked), {task.step: task for task in asked}
+        steps = {
+            step
+            for step, entry in log.entries.items()
+            if entry.loaded and step[1] >= firsts.get(step[0], date.max)
+        }
+        foreseen, sequence = log.copy(), []
+        for workflow, day in sorted(steps | tasks.keys(), key=lambda step: place_of(self.graph, *step)):
+            task = tasks.get((workflow, day)) or self._replayed(foreseen, workflow, day)
+            foreseen.entries |= {part.step: _as_done(part) for part in task.with_staging}
+            sequence.append(task)
+        return sequence
+
+    def _replayed(self, log: Log, workflow: Workflow, day: date) -> Task:
+        if workflow.kind != "raw":
+            return task_for(self.load, log, workflow, day)
+        task = task_for(self.load, log, workflow, day, log[workflow, day].pin)
+        task.stays_stale = task.pin != log[self.graph.layer("stage", workflow), day].pin
+        return task
+
+    def _try(self, session: Session, log: Log, asked: list[Task], tasks: list[Task]) -> Exception | None:
+        load = self.load
+        try:
+            for part in (part for task in asked for part in task.with_staging if part.pin != IDLE):
+                load.begin(session, log, *part.step, stamp_of(load, *part.step))
+            self._prepare(session, tasks)
+            with load.transaction(session, list(self.group), correcting=True):
+                if _loaded(self._read_log(session), self.group) != _loaded(log, self.group):
+                    raise PassingError("another process has loaded this group meanwhile")
+                changed_rows = self._undo_and_replay(session, asked, tasks)
+                changed = self._changed(asked)
+                stale, not_repeated = outdate_readers(session, load.project, self.graph, changed)
+        except Exception as error:
+            return error
+        replayed = [task.step for task in tasks if task.pin != IDLE]
+        load.report.corrections.append(Correction(replayed, changed_rows, stale, not_repeated))
+        return None
+
+    def _changed(self, asked: list[Task]) -> dict[Workflow, date]:
+        return {task.workflow: task.day for task in reversed(asked)}
+
+    def _prepare(self, session: Session, tasks: list[Task]) -> None:
+        self._check_archive(tasks)
+        self._make_tables(session, tasks)
+
+    def _check_archive(self, tasks: list[Task]) -> None:
+        for self._culprit in (task for task in tasks if task.workflow.kind == "raw"):
+            for part in self._culprit.pin.parts if self._culprit.pin else ():
+                if not self.load.archive.has(part):
+                    raise KmsError(
+                        f"its archived file {self.load.archive.locate(part)} is gone. Restore it, "
+                        "or give the day a file again with --file"
+                    )
+        self._culprit = None
+
+    def _make_tables(self, session: Session, tasks: list[Task]) -> None:
+        firsts = {task.workflow: task for task in reversed(tasks)}
+        for self._culprit in (firsts[workflow] for workflow in self.group if workflow in firsts):
+            make_tables(self.load, session, self._culprit)
+        self._culprit = None
+
+    def _undo_and_replay(self, session: Session, asked: list[Task], tasks: list[Task]) -> dict[Step, int]:
+        firsts = self._first_days(asked)
+        comparison = Comparison(session, firsts)
+        undo(session, firsts)
+        self._replay(session, tasks)
+        return comparison.changed_rows()
+
+    def _replay(self, session: Session, tasks: list[Task]) -> None:
+        for number, task in enumerate(tasks, start=1):
+            self.load.listener.progress(f"replaying {task.day}", number, len(tasks))
+            for self._culprit in task.with_staging:
+                perform(self.load, session, self._culprit)
+                self._culprit.ledger.close()
+        self._culprit = None
+
+    def _fail(self, log: Log, asked: list[Task], error: Exception) -> bool:
+        """Logs a rollback. True if the rest can go on without the step at fault."""
+        load, culprit = self.load, self._culprit
+        others = [part for task in asked for part in task.with_staging if part is not culprit]
+        if culprit:
+            load.fail(culprit, error)
+        if culprit and not log[culprit.step].loaded and not is_passing(error):
+            with load.session() as session:
+                for task in others:
+                    load.withdraw(session, *task.step)
+            return True
+        cause = error
+        if culprit:
+            cause = KmsError(
+                f"nothing has changed, because {culprit.workflow.name} of {culprit.day} failed: {explain(culprit, error)}"
+            )
+        # Where one of several re-sent days is at fault, the others deserve a try without it.
+        at_fault = next((task for task in asked if culprit in task.with_staging), None)
+        for task in others:
+            innocent = at_fault is not None and task not in at_fault.with_staging
+            load.fail(replace(task, metrics={}), cause, may_pass=innocent or is_passing(error))
+        return False
+
+
+def _as_done(task: Task) -> Entry:
+    return Entry("success", task.pin, task.look, task.accepted, task.workflow.fingerprint)
+
+
+def _loaded(log: Log, group: Group) -> dict[Step, object]:
+    return {step: entry.updated for step, entry in log.entries.items() if entry.loaded and step[0] in group}

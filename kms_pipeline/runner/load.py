@@ -1,0 +1,178 @@
+"""What the steps of one run share: the request, connections, locks, attempts and outcomes."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+
+from kms_pipeline.deliveries.archive import Archive
+from kms_pipeline.quality.limits import LimitError
+from kms_pipeline.runner.request import Outcome, Report, Request, Result
+from kms_pipeline.runner.survey import inputs_of
+from kms_pipeline.spec.errors import KmsError, PassingError
+from kms_pipeline.spec.secrets import redact
+from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.warehouse import attempts
+from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.warehouse.ledger import Ledger
+from kms_pipeline.warehouse.locks import lock
+from kms_pipeline.warehouse.log import Log, Step, read_log
+from kms_pipeline.warehouse.metrics import Metrics
+from kms_pipeline.warehouse.pins import Look, Pin
+from kms_pipeline.warehouse.session import Session
+
+STOPPED = "the run was stopped"
+
+
+class Listener:
+    """Hears of a run while it works, from any of its threads. This one ignores it all."""
+
+    def say(self, line: str) -> None:
+        """Output of users' code, and news that is no outcome."""
+
+    def progress(self, what: str, done: int, total: int) -> None:
+        """Of a replay."""
+
+
+@dataclass(eq=False)
+class Task:
+    """A step that is to run, with what it will log."""
+
+    workflow: Workflow
+    day: date
+    pin: Pin | None = None
+    look: Look | None = None
+    accepted: bool = False
+    stays_stale: bool = False
+    staging: "Task | None" = None
+    """For raw, the stage task that shares its transaction."""
+    metrics: Metrics = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.ledger = Ledger(self.workflow, self.day)
+
+    @property
+    def step(self) -> Step:
+        return self.workflow, self.day
+
+    @property
+    def skipped(self) -> bool:
+        return self.pin is not None and self.pin.skip is not None
+
+    @property
+    def with_staging(self) -> list["Task"]:
+        return [self.staging, self] if self.staging else [self]
+
+
+class Load:
+    def __init__(self, warehouse: Warehouse, request: Request, run_id: str, listener: Listener) -> None:
+        self.warehouse, self.project, self.graph = warehouse, warehouse.project, request.graph
+        self.request, self.run_id, self.listener = request, run_id, listener
+        self.archive = Archive(self.project)
+        self.report = Report()
+        self.since = request.since or datetime.now(UTC)
+        self.misfits: dict[str, KmsError] = {}
+        """By table: why it cannot be loaded at all."""
+        self._attempts: dict[Step, int] = {}
+        self._sessions: set[Session] = set()
+        self._stopped = False
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        with self.warehouse.session() as session:
+            self._sessions.add(session)
+            try:
+                if self._stopped:
+                    raise PassingError(STOPPED)
+                yield session
+            finally:
+                self._sessions.discard(session)
+
+    def stop(self) -> None:
+        """From another thread: rolls back whatever runs, and starts nothing more."""
+        self._stopped = True
+        for session in list(self._sessions):
+            session.interrupt(STOPPED)
+
+    def read_log(self, session: Session, first: date, last: date) -> Log:
+        """All that the gate may ask about these days."""
+        graphs = [self.graph, *(self.project.graphs[name] for name in self.graph.topic.after)]
+        workflows = [workflow for graph in graphs for workflow in graph.values()]
+        return read_log(session, workflows, date.fromordinal(max(first.toordinal() - 1, 1)), last)
+
+    @contextmanager
+    def transaction(
+        self, session: Session, workflows: list[Workflow], *, correcting: bool = False
+    ) -> Iterator[None]:
+        """A load transaction, with its locks: the topic's own may have been lost with its connection."""
+        topic = self.graph.topic
+        with session.transaction():
+            # A day must not read a topic's old state while that topic is marking its readers stale.
+            for name in sorted(topic.after):
+                lock(session, f"correction/{name}", shared=True)
+            if correcting:
+                lock(session, f"correction/{topic.name}")
+            for name in sorted({(self.graph.group(w)[0] if w.is_undoable else w).name for w in workflows}):
+                lock(session, f"sequence/{topic.name}/{name}")
+            session.run(
+                "SET LOCAL TimeZone = :zone; SET LOCAL work_mem = '128MB'; SET LOCAL random_page_cost = 1.1",
+                zone=topic.timezone,
+            )
+            yield
+
+    def begin(self, session: Session, log: Log, workflow: Workflow, day: date, stamp: str = "") -> None:
+        if (workflow, day) not in self._attempts:
+            inputs = inputs_of(self.graph, log, workflow, day, stamp)
+            self._attempts[workflow, day] = attempts.begin_attempt(
+                session, workflow, day, self.run_id, inputs
+            )
+
+    def attempt(self, session: Session, task: Task) -> int:
+        """A step that is merely replayed has no attempt before its transaction."""
+        return self._attempts.get(task.step) or attempts.log_attempt(session, *task.step, self.run_id)
+
+    def withdraw(self, session: Session, workflow: Workflow, day: date) -> None:
+        if attempt := self._attempts.pop((workflow, day), None):
+            attempts.withdraw_attempt(session, workflow, day, attempt)
+
+    def conclude(self, workflow: Workflow, day: date, result: Result, message: str = "") -> None:
+        self.report.outcomes[workflow, day] = Outcome(workflow, day, result, message)
+
+    def succeed(self, task: Task) -> None:
+        self._attempts.pop(task.step, None)
+        result: Result = "skipped" if task.skipped else "success"
+        reason = (task.pin and task.pin.reason) or ""
+        self.report.outcomes[task.step] = Outcome(*task.step, result, reason, task.metrics, tuple(task.notes))
+
+    def has_committed(self, task: Task) -> bool:
+        """After an error: whether only the answer to the commit was lost."""
+        with suppress(KmsError), self.warehouse.session() as session:
+            return task.step in self._attempts and attempts.has_succeeded(session, self._attempts[task.step])
+        return False
+
+    def fail(self, task: Task, error: Exception, *, may_pass: bool | None = None) -> None:
+        """Logs a failure, after the rollback. If the warehouse is gone, the next run finds the attempt open."""
+        message = explain(task, error)
+        self.report.outcomes[task.step] = Outcome(*task.step, "failed", message, task.metrics)
+        may_pass = is_passing(error) if may_pass is None else may_pass
+        with suppress(KmsError), self.warehouse.session() as session, session.transaction():
+            attempts.end_attempt(session, self.attempt(session, task), "failed", message)
+            attempts.log_failure(session, *task.step, message, may_pass=may_pass)
+            task.ledger.write(session, loaded=False)
+        self._attempts.pop(task.step, None)
+
+
+def is_passing(error: Exception) -> bool:
+    return isinstance(error, PassingError | OSError | MemoryError)
+
+
+def explain(task: Task, error: Exception) -> str:
+    if not isinstance(error, KmsError):
+        logging.getLogger(__name__).debug("Unexpected fault", exc_info=error)
+        return redact(f"unexpected {type(error).__name__}: {error}")
+    if isinstance(error, LimitError):
+        only = f"--day {task.day} --only {task.workflow.subtopic}"
+        return f"{error}. To load it all the same: kms run {task.workflow.topic.name} {only} --accept"
+    return str(error)

@@ -1,0 +1,117 @@
+"""`rewind` and `rebuild`: the correction's undo alone, and its replay from the very start."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from kms_pipeline.layers.undo import undo
+from kms_pipeline.runner.correction import Group, Replay, head_of, too_old
+from kms_pipeline.runner.load import Listener, Load, Task
+from kms_pipeline.runner.prepare import follow_spec, holding_topic, prune
+from kms_pipeline.runner.request import Correction, Report, Request, steps_of
+from kms_pipeline.runner.staleness import outdate_readers
+from kms_pipeline.spec.relations import Relations
+from kms_pipeline.spec.topic import ONE_DAY, days_between
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.warehouse import shapes
+from kms_pipeline.warehouse.catalog import stored_columns
+from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.warehouse.entries import mark_rewound
+from kms_pipeline.warehouse.log import Log, Step, newest_loaded, read_log
+from kms_pipeline.warehouse.session import Session
+from kms_pipeline.warehouse.topics import set_paused, set_undo_reach
+
+
+def rewind(warehouse: Warehouse, graph: Graph, to: date, listener: Listener) -> Correction:
+    """Back to the end of that day. The result's `replayed` are the steps that were taken out."""
+    first = to + ONE_DAY
+    load = Load(warehouse, Request(graph, first, frozenset()), "", listener)
+    # What must not be repeated unasked keeps its entries.
+    undone = [workflow for workflow in graph.values() if workflow.repeats or workflow.kind == "stage"]
+    with (
+        holding_topic(warehouse, graph, listener) as session,
+        load.transaction(session, undone, correcting=True),
+    ):
+        for group in graph.groups:
+            if error := too_old(session, load, group, first):
+                raise error
+        loaded = [
+            step for step, entry in read_log(session, graph.values(), first).entries.items() if entry.loaded
+        ]
+        for group in graph.groups:
+            undo(session, dict.fromkeys(group, first))
+        mark_rewound(session, undone, first)
+        stale, others = outdate_readers(
+            session, warehouse.project, graph, dict.fromkeys(graph.values(), first)
+        )
+        set_paused(session, graph.topic.name, True)
+    kept = {*others, *(step for step in loaded if step[0] not in undone)}
+    return Correction(
+        [step for step in loaded if step[0] in undone], {}, stale, sorted(kept, key=lambda step: step[1])
+    )
+
+
+def rebuild(
+    warehouse: Warehouse, graph: Graph, groups: Sequence[Group], run_id: str, listener: Listener
+) -> Report:
+    """Each group again from the archive, under today's spec, as one transaction."""
+    with holding_topic(warehouse, graph, listener) as session:
+        newest = max(newest_loaded(session, graph.values()).values(), default=date.min)
+        days = days_between(graph.topic.start, newest)
+        tables = {workflow.subtopic for group in groups for workflow in group if workflow.is_layer}
+        workflows = [
+            w for w in graph.values() if (w.subtopic in tables if w.is_layer else any(w in g for g in groups))
+        ]
+        load = Load(
+            warehouse, Request(graph, newest, steps_of(workflows, days), unattended=True), run_id, listener
+        )
+        follow_spec(load, session)
+        load.misfits = {table: error for table, error in load.misfits.items() if table not in tables}
+        for group in groups:
+            _Rebuild(load, group).run()
+        prune(load, session)
+    return load.report
+
+
+class _Rebuild(Replay):
+    """Its undo is to empty the tables. Missing days up to the topic's newest load along with it."""
+
+    def _is_needed(self, asked: list[Task]) -> bool:
+        return True
+
+    def _read_log(self, session: Session) -> Log:
+        return self.load.read_log(session, date.min, date.max)
+
+    def _head(self, session: Session) -> tuple[date, int]:
+        own = head_of(session, self.graph, self.group)
+        return own if own[0] >= self.load.request.day else (self.load.request.day, len(self.graph))
+
+    def _may_undo(self, session: Session, day: date) -> bool:
+        return True
+
+    def _first_days(self, asked: list[Task]) -> dict[Workflow, date]:
+        return {workflow: workflow.start for workflow in self.group}
+
+    def _changed(self, asked: list[Task]) -> dict[Workflow, date]:
+        return self._first_days(asked)
+
+    def _prepare(self, session: Session, tasks: list[Task]) -> None:
+        self._check_archive(tasks)
+
+    def _undo_and_replay(self, session: Session, asked: list[Task], tasks: list[Task]) -> dict[Step, int]:
+        for workflow in self.group:
+            names = Relations.of(workflow)
+            if workflow.kind == "raw":
+                shapes.apply(session, shapes.reshaping(session, workflow))
+            else:
+                found = [
+                    table
+                    for table in (names.refined, names.images("refined"))
+                    if stored_columns(session, table)
+                ]
+                shapes.apply(session, [f"DELETE FROM {table}" for table in found])
+            # A start that has moved leaves days that a clean load would not have.
+            mark_rewound(session, [workflow], date.min, workflow.start - ONE_DAY)
+        set_undo_reach(session, self.group, None)
+        self._make_tables(session, tasks)
+        self._replay(session, tasks)
+        return {}

@@ -1,0 +1,52 @@
+"""What has read a corrected day, and so is due again."""
+
+from collections.abc import Mapping
+from datetime import date
+
+from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.warehouse.entries import mark_stale
+from kms_pipeline.warehouse.log import Step, read_log
+from kms_pipeline.warehouse.session import Session
+
+
+def outdate_readers(
+    session: Session, project: Project, graph: Graph, changed: Mapping[Workflow, date], last: date = date.max
+) -> tuple[list[Step], list[Step]]:
+    """For workflows whose rows may have changed from a day on. Returns the stale steps and those not repeated.
+
+    A group's own members are left out: they are replayed with it.
+    """
+    readers = dict.fromkeys(_later_topics(project, graph), min(changed.values()))
+    for workflow in graph.values():
+        days = [day for other, day in changed.items() if _reads(graph, workflow, other)]
+        if days and workflow.kind != "stage":
+            readers[workflow] = min(days)
+    stale: list[Step] = []
+    left: list[Step] = []
+    for workflow, first in readers.items():
+        if workflow.repeats:
+            stale += mark_stale(session, [workflow], first, last)
+        else:
+            entries = read_log(session, [workflow], first, last).entries
+            left += sorted(
+                (step for step, entry in entries.items() if entry.loaded), key=lambda step: step[1]
+            )
+    return stale, left
+
+
+def _reads(graph: Graph, reader: Workflow, changed: Workflow) -> bool:
+    if changed.is_undoable:
+        # Embryos are written into the tables that a raw workflow refers to.
+        referenced = changed.table.references.values() if changed.kind == "raw" else ()
+        written = {
+            changed.name,
+            *(f"raw/{reference.table}" for reference in referenced if reference.unknown == "embryo"),
+        }
+        return not reader.is_undoable and not written.isdisjoint(graph.upstream[reader.name])
+    return changed.name in reader.depends_on
+
+
+def _later_topics(project: Project, graph: Graph) -> list[Workflow]:
+    later = [other for other in project.graphs.values() if graph.topic.name in other.topic.after]
+    return [workflow for other in later for workflow in other.values() if workflow.kind != "stage"]

@@ -1,0 +1,68 @@
+"""What the log remembers of a day's delivery: the bytes that it used, and those that it last saw."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Part:
+    """One archived file of a delivery."""
+
+    name: str
+    """As the sender called it. Its ending tells the format."""
+    sha256: str
+    size: int
+    path: str
+    """Inside the archive, so that an archive can move."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pin:
+    parts: tuple[Part, ...] = ()
+    full: bool = False
+    skip: Literal["idle", "missed", "unchanged", "asked"] | None = None
+    """Why there are no parts: not a day of deliveries, `missing: skip`, the same reference file, `kms skip`."""
+    reason: str | None = None
+
+    @property
+    def checksums(self) -> tuple[str, ...]:
+        return tuple(part.sha256 for part in self.parts)
+
+    def __eq__(self, other: object) -> bool:
+        """The same bytes under another name are the same delivery."""
+        return isinstance(other, Pin) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[object, ...]:
+        return self.checksums, self.full, self.skip
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Pin":
+        return cls(**{**stored, "parts": tuple(Part(**part) for part in stored["parts"])})
+
+
+IDLE = Pin(skip="idle", reason="no delivery on this day")
+
+
+@dataclass(frozen=True)
+class Look:
+    """The source at the last look. It differs from the pin after `--file` or a skip."""
+
+    checksums: tuple[str, ...] = ()
+    stamp: str = ""
+    """Of the files' names, sizes and times when they were last read. While it stays, so do the bytes."""
+    resent: bool = False
+    """The source has been seen to hold other bytes since, and they are not loaded."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Look":
+        return cls(**{**stored, "checksums": tuple(stored["checksums"])})

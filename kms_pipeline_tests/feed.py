@@ -1,0 +1,231 @@
+"""A project on disk with its own database, driven through the runner, or through the real `kms` command."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import uuid
+from datetime import date, timedelta
+from pathlib import Path
+
+import pytest
+from sqlalchemy import make_url
+
+from kms_pipeline.runner import repair
+from kms_pipeline.runner.asked_days import AskedDays
+from kms_pipeline.runner.catch_up import CatchUp
+from kms_pipeline.runner.day import DayRun
+from kms_pipeline.runner.load import Listener
+from kms_pipeline.runner.request import Report, Request, choose_workflows, steps_of
+from kms_pipeline.runner.survey import Survey
+from kms_pipeline.spec.project import load_project
+from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.warehouse.migrations import migrate
+
+KMS = str(Path(sys.executable).with_name("kms"))
+START = date(2022, 4, 4)  # a Monday
+
+
+def day(number):
+    """D1 is day(1)."""
+    return START + timedelta(days=number - 1)
+
+
+class Feed:
+    """Days are given by number. The topic is `t` unless one is named, and its files are `<table>_<day>.csv`."""
+
+    def __init__(self, root, url):
+        self.root, self.url = root, url
+        (root / "topics").mkdir(parents=True, exist_ok=True)
+        (root / "deliveries").mkdir(exist_ok=True)
+        self._warehouse = None
+        self.settings()
+
+    def write(self, path, text):
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode())
+        if path.endswith(".yaml"):
+            self.close()
+        return file
+
+    def settings(self, text=""):
+        self.write("kms.yaml", f'warehouse: "{self.url}"\n{textwrap.dedent(text)}')
+
+    def topic(self, text, *, name="t", days=None):
+        end = f"end: {day(days)}\n" if days else ""
+        self.write(
+            f"topics/{name}.yaml", f"topic: {name}\nstart: {START}\n{end}settle: 0\n{textwrap.dedent(text)}"
+        )
+
+    def deliver(self, table, number, *lines):
+        return self.write(
+            f"deliveries/{table}_{day(number)}.csv", "".join(f"{line}\n" for line in lines).encode()
+        )
+
+    @property
+    def warehouse(self):
+        self._warehouse = self._warehouse or Warehouse(load_project(self.root))
+        return self._warehouse
+
+    def graph(self, topic="t"):
+        return self.warehouse.project.graph(topic)
+
+    def close(self):
+        if self._warehouse:
+            self._warehouse.close()
+        self._warehouse = None
+
+    def run(self, *topics, until=None, **options):
+        """All that is due."""
+        graphs = self.warehouse.project.select(list(topics))
+        return self._series(CatchUp(self.warehouse, graphs, until=until and day(until), **options))
+
+    def run_days(self, *numbers, topic="t", only=(), **options):
+        graph = self.graph(topic)
+        steps = steps_of(
+            choose_workflows(graph, [only] if isinstance(only, str) else only), map(day, numbers)
+        )
+        return self._series(AskedDays(self.warehouse, Request(graph, day(numbers[0]), steps, **options)))
+
+    def skip(self, table, number, topic="t"):
+        return self.run_days(number, topic=topic, only=table, skip="on purpose")
+
+    def rewind(self, number, topic="t"):
+        return repair.rewind(self.warehouse, self.graph(topic), day(number), Listener())
+
+    def rebuild(self, topic="t"):
+        graph = self.graph(topic)
+        return repair.rebuild(self.warehouse, graph, graph.groups, str(uuid.uuid4()), Listener())
+
+    def _series(self, series):
+        total = Report()
+        while request := series.next_request():
+            report = DayRun(self.warehouse, request, str(uuid.uuid4())).execute()
+            series.record(request, report)
+            total.add(report)
+        return total
+
+    def plan(self, until=None, **options):
+        project = self.warehouse.project
+        with self.warehouse.session() as session:
+            migrate(session)
+            return list(
+                Survey(
+                    session, project, project.graphs.values(), until=until and day(until), **options
+                ).steps()
+            )
+
+    def rows(self, sql):
+        with self.warehouse.session() as session:
+            return session.rows(sql)
+
+    def value(self, sql):
+        [(value,)] = self.rows(sql)
+        return value
+
+    def execute(self, sql):
+        with self.warehouse.session() as session:
+            session.run(sql)
+
+    def metrics(self, workflow, number, topic="t"):
+        """A step's counts by their short names: `insert` for `raw_insert_count`."""
+        rows = self.rows(
+            "SELECT key, value FROM etl.monitoring_log "
+            f"WHERE (topic, workflow, data_date) = ('{topic}', '{workflow}', '{day(number)}')"
+        )
+        return {
+            key.removeprefix(workflow.split("/")[0] + "_").removesuffix("_count"): value
+            for key, value in rows
+        }
+
+    def statuses(self, workflow, topic="t"):
+        where = f"WHERE (topic, workflow) = ('{topic}', '{workflow}')"
+        return [
+            status for (status,) in self.rows(f"SELECT status FROM etl.etl_log {where} ORDER BY data_date")
+        ]
+
+    def state(self):
+        """Everything that must equal a clean load: raw, history, refined, counts, rejects and findings."""
+        exempt = "- '_run_id' - '_loaded_at' - (SELECT coalesce(array_agg(k), '{}') FROM jsonb_object_keys(to_jsonb(r)) k WHERE k LIKE '%\\_sk')"
+        tables = self.rows(
+            "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname ~ '_(raw|refined)$'"
+        )
+        state = {
+            name: self.rows(f"SELECT (to_jsonb(r) {exempt})::text FROM {name} AS r ORDER BY 1")
+            for (name,) in tables
+        }
+        state["counts"] = self.rows(
+            "SELECT topic, workflow, data_date, key, value FROM etl.monitoring_log "
+            "WHERE key NOT LIKE '%_size_bytes' ORDER BY 1, 2, 3, 4"
+        )
+        for log in ("rejects", "findings"):
+            state[log] = self.rows(f"SELECT r::text FROM etl.{log} AS r WHERE loaded ORDER BY 1")
+        return state
+
+    def start(self, *arguments, env=None, **options):
+        """The real command, still running."""
+        return subprocess.Popen(
+            [KMS, *map(str, arguments)],
+            cwd=self.root,
+            env={**os.environ, "COLUMNS": "200", **(env or {})},
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},
+        )
+
+    def kms(self, *arguments, env=None, status=0):
+        """Runs the real command, checks its exit status, and returns it with `stdout`, `stderr` and `output`."""
+        process = self.start(*arguments, env=env)
+        stdout, stderr = process.communicate()
+        result = subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+        result.output = stdout + stderr
+        assert "Traceback" not in result.output, result.output
+        assert result.returncode == status, result.output
+        return result
+
+
+def loaded(report):
+    """Asserts that a report has no problem."""
+    assert not [(o.workflow.name, str(o.day), o.result, o.message) for o in report.problems]
+    return report
+
+
+def problem(report, workflow, number):
+    """The message of the step that did not load."""
+    [message] = [o.message for o in report.problems if (o.workflow.name, o.day) == (workflow, day(number))]
+    return message
+
+
+@pytest.fixture
+def feed(tmp_path, database_url):
+    feed = Feed(tmp_path / "project", database_url)
+    yield feed
+    feed.close()
+
+
+@pytest.fixture
+def clean_load(feed, tmp_path):
+    """Gives the state of one load, in date order, of the files and the spec that `feed` has by then."""
+
+    def state(until=None):
+        name = f"clean_{uuid.uuid4().hex}"
+        feed.execute(f"CREATE DATABASE {name}")
+        clean = Feed(tmp_path / name, with_database(feed.url, name))
+        shutil.copytree(
+            feed.root,
+            clean.root,
+            dirs_exist_ok=True,
+            ignore=shutil.ignore_patterns("archive", "kms.yaml", ".kms"),
+        )
+        try:
+            loaded(clean.run(until=until))
+            return clean.state()
+        finally:
+            clean.close()
+            feed.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+    return state
+
+
+def with_database(url, name):
+    return make_url(url).set(database=name).render_as_string(hide_password=False)
