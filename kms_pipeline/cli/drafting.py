@@ -1,5 +1,6 @@
 """A first feed: start a project, draft a table, and see how a file would be read."""
 
+import io
 import re
 import shlex
 import sys
@@ -78,7 +79,7 @@ def add(
     with _writing():
         written, text = add_table(loaded, topic, Draft(table, feed, columns, key, bool(like), sheet))
         write_schemas(loaded.root)
-    print(f"Added to {written.relative_to(loaded.root)}:\n\n{text}", *notes, sep="\n")
+    _say("\n".join([f"Added to {written.relative_to(loaded.root)}:\n\n{text}", *notes]))
     print(f"Next: kms preview {topic}/{table} {shlex.quote(str(file or 'FILE'))}, then kms run")
 
 
@@ -104,6 +105,8 @@ def preview(
     path = _existing(file)
     named = read_day(day) if day else day_in(path, stage.table.file or "")
     shown = Preview(path, stage, named or stage.topic.last_due_day(datetime.now(UTC)))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Rows are data, whatever the locale can show.
     if as_json:
         shown.write_json(sys.stdout)
     else:
@@ -117,6 +120,11 @@ def preview(
             raise KmsError(
                 f"{path.name} would not load: more rows are rejected than 'max_rejects' allows."
             ) from None
+
+
+def _say(text: str) -> None:
+    """A header may hold letters that the locale lacks."""
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 
 
 def _existing(file: Path) -> Path:

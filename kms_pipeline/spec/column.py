@@ -12,6 +12,8 @@ from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, mod
 from kms_pipeline.spec.options import ColumnName, Day, Many, Name, OptionError, Options
 from kms_pipeline.spec.types import EXAMPLES, INTEGER_BITS, ColumnType
 
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d(:?\d\d)?)?)?")
+
 Type = Annotated[
     ColumnType,
     PlainValidator(lambda value: ColumnType.parse(str(value))),
@@ -60,6 +62,9 @@ class Column(Options):
             raise OptionError("a column with 'value: day' has the type date", "type")
         if self.formats and not self.type.is_moment:
             raise OptionError(f"'formats' is for dates and times, not for {self.type}", "formats")
+        for pattern in self.formats:
+            if "%" not in pattern or "%" in re.sub("%[aAbBcdfGHIjmMpSuUVwWxXyYz%]", "", pattern):
+                raise OptionError(f"'{pattern}' is no strptime pattern. Write it as \"%d.%m.%Y\".", "formats")
         if self.references and not self.store:
             raise OptionError("a column with 'store: false' cannot have 'references'", "store")
         for option, values in (("default", [self.default] if self.default else []), ("values", self.values)):
@@ -94,11 +99,12 @@ def _is_literal(text: str, type_: ColumnType) -> bool:
             case "time":
                 return time.fromisoformat(text).tzinfo is None and ":" in text
             case "timestamp" | "timestamptz":
-                return datetime.fromisoformat(text).tzinfo is None or type_.kind == "timestamptz"
+                has_zone = datetime.fromisoformat(text).tzinfo is not None
+                return bool(_TIMESTAMP.fullmatch(text)) and (not has_zone or type_.kind == "timestamptz")
             case "uuid":
                 return str(UUID(text)) == text.lower()
             case "jsonb":
-                json.loads(text)
+                json.loads(text, parse_constant=int)  # NaN is no JSON, and int refuses it.
                 return True
     except ValueError:
         return False

@@ -16,6 +16,7 @@ from kms_pipeline.spec.secrets import conceal, conceal_passwords
 MAX_BYTES = 5_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 500_000  # with every alias written out
+MAX_CHARACTERS = 20_000_000  # likewise
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
 _SECRET_NAME = re.compile(r"(?i)password|passwd|secret|token|api_?key")
@@ -28,7 +29,7 @@ class Document:
         self.name = path.relative_to(root).as_posix()
         self._root = root
         self._lines: dict[Place, int] = {(): 1}
-        self._values = 0
+        self._values = self._characters = 0
         node = self._compose(path)
         self.data: Any = (node and self._plain(node, ())) or {}
 
@@ -76,6 +77,11 @@ class Document:
         if self._values > MAX_VALUES:
             raise self.error(place, f"more than {MAX_VALUES:,} values once the aliases are written out")
         if isinstance(node, yaml.ScalarNode):
+            self._characters += len(node.value)
+            if self._characters > MAX_CHARACTERS:
+                raise self.error(
+                    place, f"more than {MAX_CHARACTERS:,} characters once the aliases are written out"
+                )
             return node.value if node.value or node.style else None
         if isinstance(node, yaml.SequenceNode):
             for index, item in enumerate(node.value):

@@ -72,6 +72,14 @@ class Format(Options):
     skip_footer: int = Field(0, ge=0)
     sheet: str | None = None
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.delimiter == "":
+            raise OptionError("the delimiter cannot be empty. For a tab, write: tab", "delimiter")
+        if self.delimiter and self.delimiter in ('"' if self.quote is None else self.quote, self.escape):
+            raise OptionError("the delimiter must differ from the quote and the escape", "delimiter")
+        return self
+
 
 class Query(Options):
     url: str

@@ -67,6 +67,20 @@ class Header:
                 return index
         return 0
 
+    def skip_titles(self, titles: Sequence[Sequence[str]], names: Sequence[str], line: int) -> None:
+        """Refuses to take rows of data for titles, as where sorting has moved the header down."""
+        width = sum(bool(name.strip()) for name in names)
+        full = [row for row in titles if sum(bool(cell.strip()) for cell in row) > width * 2 / 3]
+        like_rows = sum(any(map(str.isdigit, "".join(row))) for row in full)
+        # In a narrow file, a title block of names and values looks much like rows.
+        if like_rows > (1 if width > 2 else 10):
+            raise DeliveryError(
+                f"{self.file}:{line}: the header is here, but the lines above it look like rows. "
+                "Ask the sender for a file with the header above all its rows."
+            )
+        if titles:
+            self.note(f"the header is on line {line}, and the lines above it were skipped.")
+
     def pair(self, names: Sequence[str]) -> dict[str, int]:
         """For each column that the file has, its position. An exact spelling wins over a loose one."""
         check_width(self.file, len(names))

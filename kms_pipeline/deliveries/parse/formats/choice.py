@@ -31,6 +31,8 @@ _UNREAD = {
 def open_source(path: Path, header: Header, format_: Format) -> Source:
     content = Content(path, header.file)
     start = content.start.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if not content.start:
+        header.note("the file is empty.")
     for magic, what in _UNREAD.items():
         if start.startswith(magic):
             raise DeliveryError(

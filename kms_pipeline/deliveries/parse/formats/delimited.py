@@ -32,8 +32,9 @@ _BAD_QUOTE = (
 class Delimited:
     def __init__(self, content: Content, header: Header, format_: Format) -> None:
         self._content, self._header, self._format = content, header, format_
-        found = layout.detect(self._first_lines(), header, format_)
-        if not found and format_.header:
+        first_lines = self._first_lines()
+        found = layout.detect(first_lines, header, format_)
+        if not found and (format_.header or len(first_lines) >= _SAMPLE_BYTES):
             raise DeliveryError(
                 f"{content.name}: the file is empty; even a day with no rows needs the header. "
                 "Ask the sender for it again, or pass over the day with 'kms skip'."
@@ -41,32 +42,30 @@ class Delimited:
         self._layout = found or layout.Layout(Dialect(","), 1, 1, 1, [], {})
         dialect = self._layout.dialect
         self.delimiter = dialect.delimiter.replace(layout.NO_DELIMITER, ",")
-        marks = "".join(f"\\x{ord(mark):02x}" for mark in dialect.delimiter + dialect.quote)
-        self._blank = rf"^[\s\x1a\x{{a0}}{marks}]*$"
+        self._blank = dialect.blank_record
 
     def _first_lines(self) -> bytes:
-        data = b""
+        data, lines = bytearray(), 0
         try:
             with closing(utf8_chunks(self._content, self._format.encoding, _SAMPLE_BYTES)) as chunks:
                 for chunk in chunks:
                     data += chunk
-                    if len(data) > limits.MAX_RECORD_BYTES or (
-                        len(data) >= _SAMPLE_BYTES and data.count(b"\n") + data.count(b"\r") > 300
-                    ):
+                    lines += len(line_ends(chunk))
+                    if len(data) > limits.MAX_RECORD_BYTES or (len(data) >= _SAMPLE_BYTES and lines > 200):
                         break
                 else:
                     data += b"\n"
         except UnicodeDecodeError as error:
-            raise undecodable(self._content.name, data.count(b"\n") + 1, error) from None
+            raise undecodable(self._content.name, lines + 1, error) from None
         if b"\0" in data[:2] or data.count(b"\0", 0, 200) > 20:
             raise DeliveryError(
                 f"{self._content.name}: this is no text, or it is UTF-16 without a byte-order mark. "
                 "For that, give the table format: {encoding: utf-16-le}."
             )
-        ends = line_ends(data)
+        ends = line_ends(bytes(data))
         if not len(ends) or ends[0] > limits.MAX_RECORD_BYTES:
             raise limits.too_long(self._content.name, 1)
-        return data[: ends[-1]]
+        return bytes(data[: ends[-1]])
 
     def blocks(self) -> Iterator[Block]:
         chunks = utf8_chunks(self._content, self._format.encoding, limits.BLOCK_BYTES)

@@ -48,6 +48,12 @@ class Dialect:
         return rf"^(?:{field})(?:{d}(?:{field}))*\r?\n?$"
 
     @property
+    def blank_record(self) -> str:
+        """A pattern for a record with no value in it. DOS programs end a file with 0x1a."""
+        q = _code(self.quote)
+        return rf"^(?:[\s\x1a\xa0{_code(self.delimiter)}]|{q} *{q})*$"
+
+    @property
     def _pad(self) -> str:
         return _code(" \t".replace(self.delimiter, ""))
 

@@ -100,8 +100,7 @@ def _with_header(data: bytes, sample: _Sample, header: Header) -> Layout:
     names, rows = sample.rows[index], sample.rows[index + 1 :]
     line, first_line = (len(line_ends(data[:at] + b" ")) + 1 for at in sample.spans[index])
     positions = header.settle(names, line)
-    if index:
-        header.note(f"the header is on line {line}, and the lines above it were skipped.")
+    header.skip_titles(sample.rows[:index], names, line)
     # Separators at the end of a line count only if most rows agree on them. In a single row they may
     # as well come from a value that lacks its quotes, and has pushed the others on.
     named, width = filled_width(names), len(names)

@@ -54,7 +54,7 @@ class Parquet:
                     "text. Ask the sender for another type, or take the column out of the spec."
                 ) from None
             for row in np.flatnonzero(arrays.sizes_of(cells[column]) > limits.MAX_RECORD_BYTES):
-                raise limits.too_long(self._content.name, line + row)
+                raise limits.too_long(self._content.name, line + int(row))
             if _is_number(values.type) if type_.is_number else pa.types.is_temporal(values.type):
                 native[column] = np.ones(batch.num_rows, np.bool_)
 

@@ -126,7 +126,8 @@ def _irregular_ends(
     """Goes through the lines that are no regular record by themselves. Both results count in lines."""
     ends = np.ones(len(bounds) - 1, np.bool_)
     done = 0
-    for line in np.flatnonzero(~arrays.matching(arrays.from_offsets(bounds, data), dialect.regular_line)):
+    regular = arrays.matching(arrays.from_offsets(bounds, data), dialect.regular_line)
+    for line in np.flatnonzero(~regular).tolist():
         if line < done:
             continue
         if record := dialect.split(data, bounds[line], limits.MAX_FILE_COLUMNS + 1):

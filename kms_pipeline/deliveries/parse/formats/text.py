@@ -1,6 +1,7 @@
 """A text file as UTF-8, in pieces, and the lines in them."""
 
 import codecs
+import math
 import re
 from collections.abc import Generator
 
@@ -48,8 +49,9 @@ def _encoding_of(chunk: bytes) -> str:
     line_end = re.compile(rb"[\r\n]").search(chunk, start + 2)
     sample = chunk[start : line_end.end() // 2 * 2 if line_end else None]
     candidates = ["utf_8", "utf_16", "cp1252"]
+    # Data is no prose, so how messy the result looks must not rule an encoding out.
     matches = charset_normalizer.from_bytes(
-        sample, cp_isolation=candidates, threshold=1.0, preemptive_behaviour=False
+        sample, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False
     )
     possible = [name for match in matches for name in match.could_be_from_charset]
     return min(possible, key=candidates.index, default="utf_8")

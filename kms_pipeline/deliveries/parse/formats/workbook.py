@@ -37,8 +37,7 @@ class Workbook:
         if format_.header:
             index = header.locate(top)
             self._positions = header.settle(top[index], rows[index][0])
-            if index:
-                header.note(f"the header is in row {rows[index][0]}, and the rows above it were skipped.")
+            header.skip_titles(top[:index], top[index], rows[index][0])
             first = rows[index][1]
             marks = set(filter(None, first))
             rows = [

@@ -123,7 +123,7 @@ class NumberType:
         fraction = fraction[:most_decimals]
         typed.refuse(shape.rows[~small], self._too_large)
         typed.refuse(shape.rows[small & ~exact], self._too_exact)
-        literal = [*sign, *(whole or [ZERO]), *b"." * bool(fraction), *fraction]
+        literal: list[Numbers | int] = [*sign, *b"0" * (not whole), *whole, *b"." * bool(fraction), *fraction]
         typed.rewritten.append((shape.rows, assemble(literal, count)))
 
     def _convert_doubles(self, rows: Numbers, texts: pa.Array, zero: Mask, typed: Typed) -> None:

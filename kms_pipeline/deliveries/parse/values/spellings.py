@@ -65,6 +65,8 @@ def hint(shape: str) -> str:
     """What to do about a shape that is no usual spelling."""
     if _SHORT_YEAR.fullmatch(shape):
         return ": a year of two digits has no century. Give the column 'formats' with %y"
+    if re.fullmatch("9{5}([.,]9+)?", shape):
+        return ": it looks like a spreadsheet's day number. Ask the sender to format the cells as dates"
     return ""
 
 
