@@ -147,6 +147,14 @@ class Archive:
                 draft.unlink(missing_ok=True)
 
 
+def checksums_of(offer: Offer) -> tuple[str, ...]:
+    """What `Archive.store` would find, without storing anything."""
+    if not offer.files:
+        return ()
+    with places.visit(offer.files[0].place) as source:
+        return tuple(dict.fromkeys(_sha256(_steady(source, file)) for file in offer.files))
+
+
 def _name(file: SourceFile) -> str:
     return posixpath.basename(file.name)
 
