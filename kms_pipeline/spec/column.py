@@ -72,7 +72,7 @@ class Column(Options):
                 if not _is_literal(value, self.type):
                     raise OptionError(
                         f"{option}: '{value}' is no {self.type}. "
-                        "In a spec, write numbers as 1234.5, days as 2022-12-31 and booleans as true or false.",
+                        "In a spec, write numbers as 1234.5, days as 2022-12-31, booleans as true or false.",
                         option,
                     )
         return self

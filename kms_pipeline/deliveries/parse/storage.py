@@ -43,5 +43,5 @@ def _stored_sizes(table: Table, name: str, values: pa.Array) -> arrays.Numbers:
     if type_.is_text:
         return np.where(sizes > _MOST_IN_ROW - 4, _POINTER, sizes + 1)
     if type_.kind in ("numeric", "jsonb"):
-        return np.minimum(sizes + 4 if type_.kind == "numeric" else sizes * 8, _MOST_IN_ROW)
+        return (sizes + 4 if type_.kind == "numeric" else sizes * 8).clip(max=_MOST_IN_ROW)
     return np.where(sizes > 0, _FIXED.get(type_.kind, 8), 0)

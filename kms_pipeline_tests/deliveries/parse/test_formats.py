@@ -192,7 +192,7 @@ def test_a_record_past_the_limit_is_refused(start):
 
 
 def test_too_many_columns_are_refused():
-    assert "limit of 20,000 columns" in refusal("id,price" + ",x" * 30_000, COLUMNS)
+    assert "limit of 20,000 columns" in refusal("id,price" + ",x" * 3_000_000, COLUMNS)
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, lambda content: zipped({"f.csv": content})])

@@ -28,8 +28,6 @@ def text_of(value: Any) -> str:
     if isinstance(value, timedelta):
         minutes, seconds = divmod(value, timedelta(minutes=1))
         return f"{minutes // 60:02}:{minutes % 60:02}:{str(seconds)[5:]}"
-    if isinstance(value, dict | list):
-        return documents.dump(value)
     return str(value)
 
 

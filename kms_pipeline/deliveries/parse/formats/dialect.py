@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -15,16 +17,17 @@ class Dialect:
     def split(self, data: bytes, start: int, most: int) -> tuple[list[bytes], int] | None:
         """The fields of the record that starts there, and its end; None if its quotes are wrong.
 
-        The data ends with a line end. Fields past the first `most` are dropped.
+        The data ends with a line end. After `most` fields, the rest of the line is passed over.
         """
         fields: list[bytes] = []
         while match := self._field.match(data, start):
             inside, bare, end = match.group("inside", "bare", "end")
-            if len(fields) < most:
-                fields.append(self._unescaped(bare) if inside is None else self._unquoted(inside))
+            fields.append(self._unescaped(bare) if inside is None else self._unquoted(inside))
             start = match.end()
             if end != self.delimiter.encode():
                 return fields, start
+            if len(fields) == most and (rest := LINE.match(data, start)):
+                return fields, rest.end()
         return None
 
     def is_open(self, data: bytes, start: int) -> bool:

@@ -63,9 +63,10 @@ class JsonLines:
         if not isinstance(members, dict):
             raise ValueError("it is a single value or a list")
         row = [None if name is None else members[name] for name in self._pairing(tuple(members))]
-        for index, (column, value) in enumerate(zip(self._header.columns, row, strict=True)):
-            if isinstance(value, dict | list) or (value is not None and column in self._documents):
-                row[index] = documents.dump(value)
+        if self._documents or "[" in text or text.count("{") > 1:
+            for index, (column, value) in enumerate(zip(self._header.columns, row, strict=True)):
+                if isinstance(value, dict | list) or (value is not None and column in self._documents):
+                    row[index] = documents.dump(value)
         if "\\u" in text and not all(documents.is_unicode(text_of(value)) for value in row):
             raise ValueError("it holds half a surrogate pair")
         return row

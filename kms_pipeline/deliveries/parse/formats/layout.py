@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from kms_pipeline.deliveries.parse import limits
-from kms_pipeline.deliveries.parse.formats.dialect import Dialect
+from kms_pipeline.deliveries.parse.formats.dialect import LINE, Dialect
 from kms_pipeline.deliveries.parse.formats.text import line_ends
 from kms_pipeline.deliveries.parse.header import Header, filled_width, usual_width
 from kms_pipeline.spec.errors import DeliveryError
@@ -19,7 +19,6 @@ _DELIMITERS = ",;\t|"
 _RARE_DELIMITERS = "~^:\x01 "
 _SAMPLE_ROWS = limits.MAX_TITLE_ROWS + 20
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n\x80-\xff])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
-_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
 
 _dialect = lru_cache(Dialect)  # Each compiles its patterns once.
 
@@ -49,7 +48,7 @@ class _Sample:
     def of(cls, data: bytes, start: int, dialect: Dialect) -> "_Sample":
         rows: list[list[str]] = []
         spans, faults = [], 0
-        while len(rows) + faults < _SAMPLE_ROWS and (line := _LINE.match(data, start)):
+        while len(rows) + faults < _SAMPLE_ROWS and (line := LINE.match(data, start)):
             record = dialect.split(data, start, limits.MAX_FILE_COLUMNS + 1)
             fields, end = record or ([], line.end())
             faults += record is None
