@@ -1,0 +1,66 @@
+"""Which project Dagster serves, and the settings of its instance."""
+
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kms_pipeline.spec.errors import UsageError
+from kms_pipeline.spec.project import Project, project_root
+
+LOCATION = "kms"
+
+
+def served_root() -> Path:
+    """KMS_PROJECT, else this folder if it is a project, else the example in it."""
+    root = project_root()
+    named = os.environ.get("KMS_PROJECT") or (root / "topics").is_dir() or (root / "kms.yaml").exists()
+    if not named and not (root / "kms-demo").is_dir():
+        raise UsageError(f"{root} is no project. Name one in KMS_PROJECT, or create the example: kms demo")
+    return root if named else root / "kms-demo"
+
+
+def instance_settings() -> dict[str, Any]:
+    """The checkout's `dagster.yaml` says the same."""
+    return {
+        "storage": {"custom": {"module": "kms_pipeline.defs.storage", "class": "ProjectStorage"}},
+        # The output of users' code reaches the run's log as events, with its secrets hidden.
+        "compute_logs": {
+            "module": "dagster._core.storage.noop_compute_log_manager",
+            "class": "NoOpComputeLogManager",
+        },
+        "concurrency": {"pools": {"default_limit": 1, "granularity": "run"}},
+        "retention": {"sensor": {"purge_after_days": {"skipped": 2}}},
+        "run_monitoring": {"enabled": False},
+        "telemetry": {"enabled": False},
+        "nux": {"enabled": False},
+    }
+
+
+def write_home(project: Project) -> Path:
+    """The project's DAGSTER_HOME. Its files hold no secret: those are read when they are needed."""
+    settings = instance_settings()
+    settings["storage"]["custom"]["config"] = {"project": str(project.root)}
+    if os.environ.get("KMS_BROKER_URL"):
+        settings["run_launcher"] = {"module": "kms_pipeline.defs.workers", "class": "WorkerLauncher"}
+    location = {
+        "module_name": "kms_pipeline.definitions",
+        "location_name": LOCATION,
+        "working_directory": str(project.root),
+    }
+    home = project.state_dir / "dagster"
+    home.mkdir(parents=True, exist_ok=True)
+    _write(home / "dagster.yaml", settings)
+    _write(home / "workspace.yaml", {"load_from": [{"python_module": location}]})
+    return home
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    """In one move, since another command may be reading it."""
+    text = "# Written by kms, which overwrites any change.\n" + yaml.safe_dump(content)
+    if not path.exists() or path.read_text() != text:
+        draft = path.with_suffix(f".{uuid.uuid4().hex}")
+        draft.write_text(text)
+        draft.replace(path)

@@ -1,0 +1,68 @@
+"""Makes Dagster runs of the command line's days, in its own process."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Self
+
+import dagster as dg
+
+from kms_pipeline.defs.assets import OPTIONS, topic_assets, topic_job
+from kms_pipeline.defs.home import write_home
+from kms_pipeline.defs.internals import PreparedJob
+from kms_pipeline.defs.missed import missed_steps, show_steps
+from kms_pipeline.defs.record import Events, Record
+from kms_pipeline.defs.runs import PARTITION, TRIGGER, alive
+from kms_pipeline.defs.specs import asset_key, job_name, op_name
+from kms_pipeline.runner.request import Report, Request
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.warehouse.migrations import migrate
+
+_SILENT = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+class Launcher:
+    """The load is under way in another thread already, so that it need not wait for Dagster to start."""
+
+    def __init__(self, warehouse: Warehouse) -> None:
+        self._warehouse = warehouse
+        self.instance = dg.DagsterInstance.from_config(str(write_home(warehouse.project)))
+        self._jobs: dict[str, dg.JobDefinition] = {}
+        self._prepared: dict[tuple[Workflow, ...], PreparedJob] = {}
+        self._reports: dict[str, Future[Report]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.instance.dispose()
+
+    def execute(self, request: Request, run_id: str, report: Future[Report]) -> None:
+        """Returns when the report is recorded. Whatever went wrong with the load fails only the run."""
+        options = {option: True for option in OPTIONS if getattr(request, option)}
+        config = {"ops": {op_name(request.graph.topic.name): {"config": options}}} if options else {}
+        job, tags = self._prepare(request), {PARTITION: str(request.day), TRIGGER: "cli"}
+        self._reports[run_id] = report
+        with alive(self._warehouse, run_id):
+            job.execute(self.instance, run_id, tags, {**_SILENT, **config})
+
+    def show_missed(self, graphs: Sequence[Graph]) -> None:
+        with self._warehouse.session() as session:
+            migrate(session)
+            for graph in graphs:
+                show_steps(self.instance, session, graph, missed_steps(self.instance, session, graph))
+
+    def _await_report(self, record: Record) -> Events:
+        return record.report(self._reports.pop(record.context.run.run_id).result())
+
+    def _prepare(self, request: Request) -> PreparedJob:
+        graph, workflows = request.graph, tuple(request.workflows)
+        name = job_name(graph.topic.name)
+        if name not in self._jobs:
+            assets = topic_assets(self._warehouse.project, graph, self._await_report)
+            resources = {"warehouse": dg.ResourceDefinition.hardcoded_resource(self._warehouse)}
+            definitions = dg.Definitions([assets], jobs=[topic_job(graph, assets)], resources=resources)
+            self._jobs[name] = definitions.resolve_job_def(name)
+        if workflows not in self._prepared:
+            self._prepared[workflows] = PreparedJob(self._jobs[name], map(asset_key, workflows))
+        return self._prepared[workflows]

@@ -1,0 +1,48 @@
+"""Dagster's state is a view of the log: what it has missed is added from there."""
+
+import time
+
+import dagster as dg
+
+from kms_pipeline.defs.events import evaluations, logged_outcome, materialization
+from kms_pipeline.defs.specs import asset_key
+from kms_pipeline.quality.checks import run_checks
+from kms_pipeline.spec.workflows import Graph
+from kms_pipeline.warehouse.entries import mark_shown
+from kms_pipeline.warehouse.log import HAS_WORKED, Step, read_log, unshown_steps
+from kms_pipeline.warehouse.session import Session
+
+
+def missed_steps(instance: dg.DagsterInstance, session: Session, graph: Graph) -> list[Step]:
+    """Also those that another instance has recorded, or that were wiped. This reads all of the topic's days."""
+    missed = set(unshown_steps(session, graph))
+    for name, days in session.rows(
+        f"SELECT workflow, array_agg(data_date) FROM etl.etl_log WHERE topic = :topic AND {HAS_WORKED} GROUP BY 1",
+        topic=graph.topic.name,
+    ):
+        if name in graph:
+            known = instance.get_materialized_partitions(asset_key(graph[name]))
+            missed.update((graph[name], day) for day in days if str(day) not in known)
+    return sorted(missed, key=lambda step: (step[1], graph.position[step[0].name]))
+
+
+def show_steps(
+    instance: dg.DagsterInstance,
+    session: Session,
+    graph: Graph,
+    steps: list[Step],
+    seconds: float = float("inf"),
+) -> bool:
+    """Returns whether the time was enough for all."""
+    deadline = time.monotonic() + seconds
+    for workflow, day in steps:
+        if time.monotonic() > deadline:
+            return False
+        entry = read_log(session, [workflow], day, day)[workflow, day]
+        if entry.loaded and not entry.idle:
+            outcome = logged_outcome(workflow, day, entry)
+            instance.report_runless_asset_event(materialization(session, outcome, entry))
+            for event in evaluations(instance, workflow, day, run_checks(session, graph, workflow, day)):
+                instance.report_runless_asset_event(event)
+        mark_shown(session, workflow, day, entry)
+    return True

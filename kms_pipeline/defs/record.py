@@ -1,0 +1,121 @@
+"""Records the runner's reports as the events of one Dagster run."""
+
+from collections.abc import Iterator
+from datetime import date
+
+import dagster as dg
+
+from kms_pipeline.defs.events import evaluations, materialization
+from kms_pipeline.defs.internals import report_planned
+from kms_pipeline.defs.specs import asset_key
+from kms_pipeline.quality.checks import Check, run_checks
+from kms_pipeline.runner.request import Correction, Outcome, Report
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.warehouse.entries import mark_shown
+from kms_pipeline.warehouse.log import Entry, Step, read_log
+from kms_pipeline.warehouse.session import Session
+
+Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation]
+
+_VERBS = {"failed": "failed", "waiting": "waits", "late": "is late", "blocked": "is blocked"}
+_LISTED = 10
+
+
+class Record:
+    def __init__(self, context: dg.AssetExecutionContext, warehouse: Warehouse, graph: Graph) -> None:
+        self.context, self.warehouse, self.graph = context, warehouse, graph
+        self.day = date.fromisoformat(context.partition_key)
+        keys = context.selected_asset_keys
+        self.selected = [workflow for workflow in graph.values() if asset_key(workflow) in keys]
+        self.total = Report()
+        self._planned: set[Step] = {(workflow, self.day) for workflow in self.selected}
+        # Only a later op of the same run needs outputs, and they cost far more than plain events.
+        self._outputs = set(self._planned) if len(context.job_def.nodes) > 1 else set()
+
+    def report(self, report: Report) -> Events:
+        """By day, and within a day each workflow after those that it depends on."""
+        outcomes = [
+            outcome
+            for step, outcome in report.outcomes.items()
+            if outcome.result != "unchanged" or step not in self.total.outcomes
+        ]
+        self.total.add(report)
+        for correction in report.corrections:
+            self.context.log.info(_describe(correction))
+        if not outcomes:
+            return
+        outcomes.sort(key=lambda outcome: (outcome.day, self.graph.position[outcome.workflow.name]))
+        with self.warehouse.session() as session:
+            log = read_log(session, self.graph.values(), outcomes[0].day, outcomes[-1].day)
+            for outcome in outcomes:
+                entry = log[outcome.workflow, outcome.day]
+                yield from (
+                    self._loaded(session, outcome, entry) if outcome.ok else self._lost(session, outcome)
+                )
+
+    def checks_alone(self) -> Events:
+        """Of the assets that this run does not load. They also hold the table as it is now against the log."""
+        chosen = self.context.selected_asset_check_keys
+        for workflow in self.graph.values():
+            names = {key.name for key in chosen if key.asset_key == asset_key(workflow)}
+            if not names or workflow in self.selected or not workflow.is_due(self.day):
+                continue
+            with self.warehouse.session() as session:
+                if read_log(session, [workflow], self.day, self.day)[workflow, self.day].loaded:
+                    checks = run_checks(session, self.graph, workflow, self.day, recount=True)
+                    yield from self._checked(workflow, self.day, [c for c in checks if c.name in names])
+                else:
+                    outcome = Outcome(workflow, self.day, "blocked", "it has not loaded, so it has no checks")
+                    self.total.outcomes[workflow, self.day] = outcome
+
+    def conclude(self) -> None:
+        """Fails the run unless all of its steps have loaded. Causes come before what they block."""
+        problems = sorted(self.total.problems, key=lambda outcome: (outcome.result == "blocked", outcome.day))
+        lines = [f"{o.workflow.name} of {o.day} {_VERBS[o.result]}: {o.message}" for o in problems]
+        if lines:
+            more = [f"and {len(lines) - _LISTED} more"] * (len(lines) > _LISTED)
+            raise dg.Failure("\n".join(lines[:_LISTED] + more), allow_retries=False)
+
+    def _loaded(self, session: Session, outcome: Outcome, entry: Entry) -> Events:
+        workflow, day = step = outcome.workflow, outcome.day
+        if (entry.idle or not entry.loaded) and step not in self._planned:
+            return
+        event = materialization(session, outcome, entry)
+        if step in self._outputs:
+            self._outputs.remove(step)
+            yield dg.MaterializeResult(asset_key=event.asset_key, metadata=event.metadata)
+        else:
+            yield event
+        if entry.loaded:
+            yield from self._checked(workflow, day, run_checks(session, self.graph, workflow, day))
+            mark_shown(session, workflow, day, entry)
+
+    def _lost(self, session: Session, outcome: Outcome) -> Events:
+        workflow, day = step = outcome.workflow, outcome.day
+        if outcome.result != "failed":
+            return
+        if step not in self._planned:
+            self._planned.add(step)
+            report_planned(self.context, asset_key(workflow), day)
+        checks = run_checks(session, self.graph, workflow, day, failed=outcome.metrics)
+        yield from self._checked(workflow, day, checks)
+
+    def _checked(self, workflow: Workflow, day: date, checks: list[Check]) -> Events:
+        return evaluations(self.context.instance, workflow, day, checks)
+
+
+def _describe(correction: Correction) -> str:
+    def listed(steps: list[Step]) -> str:
+        more = f" and {len(steps) - _LISTED} more" * (len(steps) > _LISTED)
+        return ", ".join(f"{w.topic.name}/{w.name} of {day}" for w, day in steps[:_LISTED]) + more
+
+    rows = sum(correction.changed_rows.values())
+    text = (
+        f"A correction replayed {len(correction.replayed):,} steps, and {rows:,} rows came out differently."
+    )
+    if correction.stale:
+        text += f" Stale now: {listed(correction.stale)}."
+    if correction.not_repeated:
+        text += f" Not repeated: {listed(correction.not_repeated)}."
+    return text

@@ -1,0 +1,110 @@
+"""What a topic looks like in Dagster: its days, its assets and their checks."""
+
+import dagster as dg
+
+from kms_pipeline.quality.checks import check_names
+from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.relations import relation_of
+from kms_pipeline.spec.topic import ONE_DAY, Topic
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.warehouse.catalog import Columns
+
+_CHECKS = {
+    "inserts": "The rows read and inserted are within their bounds and their forecast.",
+    "updates": "The rows updated and deleted are within their bounds and their forecast.",
+    "duplicates": "No key came with different values, and repeated rows are as many as usual.",
+    "row_balance": "Every row is accounted for, and the table holds as many as the log says.",
+    "rejects": "No row was set aside.",
+    "rules": "No rule has findings.",
+    "runtime": "It took about as long as forecast.",
+    "expect": "The other metrics are within their bounds.",
+}
+_DESCRIPTIONS = {
+    "stage": "The day's delivery, typed and checked.",
+    "raw": "The current rows, as delivered.",
+    "refined": "The current rows, with their derived columns.",
+    "sql": "The rows of a query, day by day.",
+    "python": "Calls a Python function.",
+    "command": "Runs a command.",
+    "rules": "Holds the day against the rules that span tables.",
+}
+_KINDS = {"python": "python", "command": "shell", "sql": "sql", "rules": "sql"}
+
+
+def asset_key(workflow: Workflow) -> dg.AssetKey:
+    return dg.AssetKey([workflow.topic.name, *workflow.name.split("/")])
+
+
+def job_name(topic: str) -> str:
+    return f"{topic}_load"
+
+
+def op_name(topic: str) -> str:
+    return f"{topic}_day"
+
+
+def days_of(topic: Topic) -> dg.DailyPartitionsDefinition:
+    """A day has a partition once it is due."""
+    return dg.DailyPartitionsDefinition(
+        start_date=str(topic.start),
+        end_date=topic.end and str(topic.end + ONE_DAY),
+        timezone=topic.timezone,
+        end_offset=1 - topic.lag,
+    )
+
+
+def asset_spec(project: Project, workflow: Workflow) -> dg.AssetSpec:
+    topic = workflow.topic
+    graph = project.graphs[topic.name]
+    deps = [dg.AssetDep(asset_key(graph[name])) for name in workflow.depends_on]
+    # The first workflows of this topic and the last of the other stand for all: the rest follows from them.
+    for earlier in () if workflow.depends_on else (project.graphs[name] for name in topic.after):
+        mapping = _same_day(topic, earlier.topic)
+        deps += [dg.AssetDep(asset_key(last), partition_mapping=mapping) for last in _last_of(earlier)]
+    metadata: dict[str, object] = {}
+    if relation := relation_of(workflow):
+        metadata["dagster/table_name"] = relation.label
+    if columns := _declared_columns(workflow):
+        metadata["dagster/column_schema"] = column_schema(workflow, columns)
+    return dg.AssetSpec(
+        asset_key(workflow),
+        deps=deps,
+        description=_DESCRIPTIONS[workflow.kind] + " It is disabled." * (not workflow.enabled),
+        group_name=topic.name,
+        metadata=metadata,
+        kinds={_KINDS.get(workflow.kind, "postgres")},
+        tags={"layer": workflow.kind, "subtopic": workflow.subtopic},
+        skippable=True,
+    )
+
+
+def check_specs(workflow: Workflow, days: dg.DailyPartitionsDefinition) -> list[dg.AssetCheckSpec]:
+    return [
+        dg.AssetCheckSpec(name, asset=asset_key(workflow), description=_CHECKS[name], partitions_def=days)
+        for name in check_names(workflow)
+    ]
+
+
+def column_schema(workflow: Workflow, columns: Columns) -> dg.TableSchema:
+    key = workflow.table.key if workflow.is_layer else ()
+    return dg.TableSchema(
+        [dg.TableColumn(name, type_, "key" if name in key else None) for name, type_ in columns.items()]
+    )
+
+
+def _declared_columns(workflow: Workflow) -> Columns:
+    """The columns of a query are known only once it has run, and come with its materializations."""
+    if workflow.kind == "stage":
+        return {name: column.type.sql for name, column in workflow.table.columns.items()}
+    return workflow.table.raw_columns if workflow.kind == "raw" else {}
+
+
+def _last_of(graph: Graph) -> list[Workflow]:
+    needed = {name for workflow in graph.values() for name in workflow.depends_on}
+    return [workflow for workflow in graph.values() if workflow.name not in needed]
+
+
+def _same_day(topic: Topic, earlier: Topic) -> dg.PartitionMapping:
+    if topic.timezone != earlier.timezone:
+        return dg.IdentityPartitionMapping()  # Dagster maps no windows of time across zones.
+    return dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
