@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from kms_pipeline.layers.undo import prune_images
+from kms_pipeline.quality.digest_memory import follow_notify
 from kms_pipeline.runner.load import Listener, Load
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.workflows import Graph
@@ -27,6 +28,7 @@ def holding_topic(warehouse: Warehouse, graph: Graph, listener: Listener) -> Ite
         migrate(session)
         with topic_lock(session, name, lambda: listener.say(f"Waiting for another run of {name}.")):
             register(session, graph)
+            follow_notify(session, warehouse.project, graph)
             close_killed(session, name)
             for role in grant_readers(session, name, warehouse.project.settings.readers):
                 listener.say(
