@@ -41,8 +41,9 @@ def write_example(folder: Path, *, days: int = DEFAULT_DAYS, last_day: date | No
         last_day = max(last_day, story.first_end)
         _write_project(folder, story.first_day)
         sender = Sender(story, _stations())
+        present = {path.name for path in (folder / "deliveries").iterdir()}
         for day in days_between(story.first_day, last_day):
-            for name, content in sender.files(day).items():
+            for name, content in sender.files(day, without=present).items():
                 _add(folder / "deliveries" / name, content)
     except OSError as error:
         raise UsageError(f"Cannot write the example to {folder}: {error.strerror}.") from None

@@ -5,7 +5,7 @@ A day's rows follow from the story and the day alone, so days can be added later
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from datetime import date, timedelta
 from random import Random
 
@@ -24,15 +24,19 @@ class Sender:
     def __init__(self, story: Story, stations: Sequence[str]) -> None:
         self._story, self._stations = story, stations
 
-    def files(self, day: date) -> dict[str, bytes]:
-        files = {
-            f"kunden_{day:%Y%m%d}.csv": _csv(self._customers(day), "utf-8"),
-            f"auftraege_{day:%Y%m%d}.csv": _csv(self._orders(day), "utf-8"),
-            f"gutscheine_{day:%Y%m%d}.csv": _csv(self._vouchers(day), "cp1252"),
-        }
+    def files(self, day: date, *, without: Container[str] = ()) -> dict[str, bytes]:
+        exports = [
+            ("kunden", self._customers, "utf-8"),
+            ("auftraege", self._orders, "utf-8"),
+            ("gutscheine", self._vouchers, "cp1252"),
+        ]
         if day.weekday() < 5:
-            files[f"newsletter_{day:%Y%m%d}.csv"] = _csv(self._newsletters(day), "utf-8-sig")
-        return files
+            exports.append(("newsletter", self._newsletters, "utf-8-sig"))
+        return {
+            name: _csv(rows(day), encoding)
+            for stem, rows, encoding in exports
+            if (name := f"{stem}_{day:%Y%m%d}.csv") not in without
+        }
 
     def _random(self, what: str, day: date) -> Random:
         return Random(f"{what} rows {self._story.number(day)}")
@@ -147,7 +151,7 @@ class Sender:
 
 
 def _day(day: date) -> str:
-    return f"{day:%d.%m.%Y}"
+    return f"{day.day:02}.{day.month:02}.{day.year}"
 
 
 def _moment(day: date, random: Random) -> str:
