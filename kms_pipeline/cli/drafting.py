@@ -74,7 +74,8 @@ def add(
         columns, key, notes = draft_columns(path, Format(sheet=sheet))
     else:
         raise UsageError("Give --file FILE or --like SCHEMA.TABLE to draft the table from.")
-    source = loaded.graphs[topic].topic.source if topic in loaded.graphs else "deliveries"
+    source = loaded.graphs[topic].topic.source if topic in loaded.graphs else None
+    source = source if isinstance(source, str) else "deliveries"
     feed = feed_of(path) if path else Feed(loaded.root / source, f"{table}_{{date:%Y%m%d}}.csv")
     with _writing():
         written, text = add_table(loaded, topic, Draft(table, feed, columns, key, bool(like), sheet))

@@ -80,7 +80,7 @@ def _topic(name: str, draft: Draft, root: Path) -> str:
 def _table(draft: Draft, root: Path, topic: Topic) -> str:
     last_due = topic.last_due_day(datetime.now(UTC))
     own = []
-    if (root / topic.source).resolve() != draft.feed.folder.resolve():
+    if isinstance(topic.source, str) and (root / topic.source).resolve() != draft.feed.folder.resolve():
         own.append(f"source: {_scalar(_source(draft.feed.folder, root))}")
     if (start := draft.feed.days[0] if draft.feed.days else last_due) > topic.start:
         own.append(f"start: {start}")

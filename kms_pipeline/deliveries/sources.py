@@ -31,12 +31,13 @@ class Offer:
 
 
 def find(project: Project, topic: Topic, table: Table, days: Sequence[date]) -> dict[date, Offer]:
-    """An offer for each day, at once. A `query` is always ready, and has no files."""
-    if table.file is None or not days:
+    """An offer for each day, at once. A `query` or a hub is not asked here: it has no files."""
+    source = table.source or topic.source
+    if table.file is None or not days or not isinstance(source, str):
         return dict.fromkeys(days, Offer((), _stamp(()), None))
     globs = globs_of(table.file, days)
     markers = globs_of(table.ready, days) if table.ready else [""] * len(days)
-    with places.visit(places.resolve(table.source or topic.source, project.root)) as place:
+    with places.visit(places.resolve(source, project.root)) as place:
         found = place.search(set(globs)) | (place.search(set(markers)) if table.ready else {})
         # An absent mount must not pass for a day with no delivery, which `missing: skip` would let go.
         if not any(found.values()) and not place.exists():

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from kms_pipeline.spec.document import Document
 from kms_pipeline.spec.errors import UsageError, suggestion
+from kms_pipeline.spec.hub import Hub
 from kms_pipeline.spec.options import Many, OptionError, Options
 from kms_pipeline.spec.secrets import conceal_passwords
 from kms_pipeline.spec.topic import Topic
@@ -23,6 +24,7 @@ class Settings(Options):
     parallel: int = Field(4, ge=1, le=64)
     notify: Many[str] = ()
     readers: dict[str, Many[Literal["raw", "refined", "logs", "rejects"]]] = Field(default_factory=dict)
+    hub: Hub | None = None
 
 
 @dataclass(frozen=True, eq=False)

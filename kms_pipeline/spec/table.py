@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from kms_pipeline.spec.column import Column, Reference
 from kms_pipeline.spec.errors import suggestion
+from kms_pipeline.spec.hub import Source
 from kms_pipeline.spec.options import (
     ColumnName,
     Day,
@@ -115,7 +116,7 @@ class Table(Options):
     file: Pattern | None = None
     ready: Pattern | None = None
     query: Query | None = None
-    source: str | None = None
+    source: Source | None = None
     missing: Literal["wait", "skip"] = "wait"
     days: Many[Weekday] = Field(WEEKDAYS, min_length=1)
     format: Format = Field(default_factory=Format)

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from kms_pipeline.spec.errors import suggestion
+from kms_pipeline.spec.hub import HubSource, Source
 from kms_pipeline.spec.options import (
     MAX_NAME_BYTES,
     Day,
@@ -95,7 +96,7 @@ class Topic(Options):
     prior_day: Literal["topic", "workflow", "none"] = "topic"
     after: Many[Name] = ()
     holidays: Annotated[str, AfterValidator(check_region)] | None = None
-    source: str = "deliveries"
+    source: Source = "deliveries"
     redelivery: Literal["notify", "apply"] = "notify"
     retries: int = Field(3, ge=0)
     on_failure: tuple[Hook, ...] = ()
@@ -123,6 +124,11 @@ class Topic(Options):
     def window(self, day: date) -> tuple[datetime, datetime]:
         """The day's first moment (inclusive) and the next day's (exclusive), in the topic's zone."""
         return datetime.combine(day, time(), self.zone), datetime.combine(day + ONE_DAY, time(), self.zone)
+
+    def hub_of(self, table: Table) -> HubSource | None:
+        """The hub that feeds a table, in place of its `file` or `query`."""
+        source = table.source or self.source
+        return source if isinstance(source, HubSource) else None
 
     def is_referenced(self, table: str) -> bool:
         return any(r.table == table for other in self.tables.values() for r in other.references.values())
@@ -170,7 +176,7 @@ class Topic(Options):
             raise OptionError(f"this topic has no table '{name}'.{suggestion(name, self.tables)}", *place)
 
     def _check_table(self, name: str, table: Table) -> None:
-        if not table.file and not table.query:
+        if not table.file and not table.query and not self.hub_of(table):
             raise OptionError(f"the table '{name}' needs 'file' or 'query'", "tables", name)
         history = f"{name}_hist"
         if table.history and len(history) > MAX_NAME_BYTES:
