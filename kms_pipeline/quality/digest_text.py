@@ -72,7 +72,7 @@ def _section(kind: Kind, news: Sequence[News], most: int) -> str:
         if item.blocks:
             lines.append(f"  It blocks {_one_line(item.blocks)}.")
         if item.command and not (following and following.command == item.command):
-            lines.append(f"  Run: {item.command}")
+            lines.append(f"  {item.advice}: {item.command}")
     if len(news) > most:
         lines.append(f"- and {len(news) - most:,} more")
     return "\n".join(lines)

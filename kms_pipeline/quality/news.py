@@ -15,7 +15,6 @@ Kind = Literal[
     "failed", "late", "blocked", "balance", "missed", "resent",
     "anomaly", "bound", "rejects", "findings", "note"
 ]  # fmt: skip
-FAULTS = ("failed", "late", "blocked")
 
 _EVER = datetime.min.replace(tzinfo=UTC)
 _STEPS = """
@@ -39,11 +38,19 @@ class News:
     marks: tuple[str, ...]
     """Once any of these has been told, this is no news any more."""
     blocks: str = ""
+    metric: str = ""
 
     @property
     def is_fault(self) -> bool:
         """Something has not loaded."""
-        return self.kind in FAULTS
+        return self.kind in ("failed", "late", "blocked")
+
+    @property
+    def advice(self) -> str:
+        """When to run the command. A skip or a rebuild is nothing to paste unread."""
+        if self.is_fault:
+            return "If it will never come" if self.command.startswith("kms skip") else "Once it is mended"
+        return {"resent": "To load it", "balance": "To restore it from the archive"}.get(self.kind, "See")
 
 
 def mark(workflow: Workflow, day: date, *what: object) -> str:
@@ -144,7 +151,7 @@ class _Warnings:
             replayed = key == RUNTIME and attempts > 1
             marks = () if replayed else (mark(workflow, day, "anomaly", key, value > expected),)
             text = describe(key, value, expected, low, high)
-            yield News(workflow, day, "anomaly", text, _see_delivery(workflow, day, key), marks)
+            yield News(workflow, day, "anomaly", text, _see_delivery(workflow, day, key), marks, metric=key)
 
     def bounds(self) -> Iterator[News]:
         bounded = [workflow for workflow in self._graph.values() if workflow.expect]
@@ -162,7 +169,7 @@ class _Warnings:
             metrics = dict(zip(keys or (), map(plain_number, values or ()), strict=True))
             for key, text in breaches(workflow, metrics).items():
                 marks = (mark(workflow, day, "bound", key),)
-                yield News(workflow, day, "bound", text, _see_delivery(workflow, day, key), marks)
+                yield News(workflow, day, "bound", text, _see_delivery(workflow, day, key), marks, metric=key)
 
     def rejects(self) -> Iterator[News]:
         for workflow, day, count, file, line, column, reason in self._rows(
