@@ -25,6 +25,7 @@ def topic_assets(project: Project, graph: Graph, work: Work) -> dg.AssetsDefinit
     name, days = graph.topic.name, days_of(graph.topic)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks by day
+        warnings.simplefilter("ignore", dg.BetaWarning)  # a topic that starts before the one that it follows
 
         @dg.multi_asset(
             name=op_name(name),

@@ -1,23 +1,88 @@
 """All that is needed of Dagster beyond its public interface. A new release of it can break only this file."""
 
-from collections.abc import Iterable, Mapping
-from datetime import date
+from collections.abc import Container, Iterable, Mapping
+from datetime import UTC, date, datetime
 from typing import Any
 
 import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationPlanned,
     AssetCheckEvaluationTargetMaterializationData,
 )
+from dagster._core.definitions.job_base import InMemoryJob
+from dagster._core.errors import DagsterExecutionInterruptedError
 from dagster._core.events import AssetMaterializationPlannedData
+from dagster._core.execution.api import (
+    ExecuteRunWithPlanIterable,
+    create_execution_plan,
+    job_execution_iterator,
+)
+from dagster._core.execution.context_creation_job import (
+    PlanOrchestrationContextManager,
+    orchestration_context_event_generator,
+)
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
+from dagster._core.snap import snapshot_from_execution_plan
 from dagster._serdes import ConfigurableClassData
-from dagster_postgres import DagsterPostgresStorage
+from dagster_postgres import DagsterPostgresStorage, PostgresEventLogStorage
 from sqlalchemy import Engine
 
 __all__ = ["ConfigurableClassData"]
 
 
+class CheckSpec(dg.AssetCheckSpec):
+    """Dagster would give one name to the table `price_updates` and to the check `updates` of `price`."""
+
+    def get_python_identifier(self) -> str:
+        return f"{self.asset_key.to_python_identifier()}_CHECK_{self.name}"
+
+
+class _QuickEvents(PostgresEventLogStorage):
+    """Three in four events are about checks. Dagster takes three connections and four statements for each."""
+
+    _EVENT = """
+        WITH event AS (
+            INSERT INTO event_logs (run_id, event, dagster_event_type, timestamp, step_key, asset_key, partition)
+            VALUES (%(run_id)s, %(event)s, %(dagster_event_type)s, %(timestamp)s, %(step_key)s,
+                    %(asset_key)s, %(partition)s)
+            RETURNING id, event, timestamp
+        ), planned AS (
+            UPDATE asset_check_executions
+            SET (execution_status, evaluation_event, evaluation_event_timestamp, evaluation_event_storage_id,
+                 materialization_event_storage_id)
+              = (%(status)s, event.event, event.timestamp, event.id, %(target)s)
+            FROM event
+            WHERE %(status)s <> 'PLANNED' AND %(run_id)s <> ''
+              AND (asset_key, check_name, run_id, partition) = (%(asset)s, %(check)s, %(run_id)s, %(day)s)
+            RETURNING 1
+        )
+        INSERT INTO asset_check_executions (
+            asset_key, check_name, run_id, partition, execution_status, evaluation_event,
+            evaluation_event_timestamp, evaluation_event_storage_id, materialization_event_storage_id)
+        SELECT %(asset)s, %(check)s, %(run_id)s, %(day)s, %(status)s, event, timestamp, id, %(target)s
+        FROM event WHERE NOT EXISTS (TABLE planned)
+    """
+
+    def store_event(self, event: dg.EventLogEntry) -> None:
+        data: Any = event.dagster_event and event.dagster_event.event_specific_data
+        days, status, target = [], "PLANNED", None
+        if isinstance(data, AssetCheckEvaluationPlanned) and data.partitions_subset:
+            days = list(data.partitions_subset.get_partition_keys())
+        elif isinstance(data, dg.AssetCheckEvaluation) and data.partition:
+            days, status = [data.partition], "SUCCEEDED" if data.passed else "FAILED"
+            target = data.target_materialization_data and data.target_materialization_data.storage_id
+        if len(days) != 1:
+            super().store_event(event)
+            return
+        check = {"asset": data.asset_key.to_string(), "check": data.check_name, "day": days[0]}
+        with self._connect() as connection:
+            values = self._event_to_row(event) | check | {"status": status, "target": target}
+            connection.exec_driver_sql(self._EVENT, values)
+
+
 def use_engine(storage: DagsterPostgresStorage, engine: Engine) -> None:
     """Left to itself, Dagster opens a connection for every call."""
+    storage.event_log_storage.__class__ = _QuickEvents
     for part in _parts(storage):
         part._engine = engine
 
@@ -59,15 +124,78 @@ def report_planned(context: dg.AssetExecutionContext, key: dg.AssetKey, day: dat
     context.instance.report_dagster_event(event, context.run.run_id)
 
 
-class PreparedJob:
-    """A job with a selection of assets, to be run in this process for many days."""
+def backfill_of(
+    context: dg.AssetExecutionContext, keys: Container[dg.AssetKey]
+) -> tuple[datetime, set[tuple[dg.AssetKey, date]]] | None:
+    """When the run's backfill began, and its partitions of these assets. A re-execution stands alone."""
+    run = context.run
+    backfill = context.instance.get_backfill(name) if (name := run.tags.get("dagster/backfill")) else None
+    if not backfill or run.parent_run_id:
+        return None
+    days: Mapping[dg.AssetKey, Iterable[str]]
+    if backfill.is_asset_backfill:
+        target = backfill.get_asset_backfill_data(context.job_def.asset_layer.asset_graph).target_subset
+        subsets = target.partitions_subsets_by_asset_key
+        days = {key: subset.get_partition_keys() for key, subset in subsets.items() if key in keys}
+    else:
+        days = {key: backfill.partition_names or () for key in context.selected_asset_keys if key in keys}
+    partitions = {(key, date.fromisoformat(day)) for key in days for day in days[key]}
+    return datetime.fromtimestamp(backfill.backfill_timestamp, UTC), partitions
 
-    def __init__(self, job: dg.JobDefinition, keys: Iterable[dg.AssetKey]) -> None:
-        self._job, self._keys = job, list(keys)
+
+class PreparedJob:
+    """`execute_in_process`, with the job's subset and snapshots made once for all days.
+
+    The run names the code location too, or else the UI would neither list it with its job nor re-execute it.
+    """
+
+    def __init__(self, job: dg.JobDefinition, keys: Iterable[dg.AssetKey], location: str) -> None:
+        self._keys = frozenset(keys)
+        self._job = job.get_subset(asset_selection=self._keys)
+        repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(location), "__repository__")
+        self._origin = repository.get_job_origin(job.name)
 
     def execute(
         self, instance: dg.DagsterInstance, run_id: str, tags: Mapping[str, str], config: Mapping[str, Any]
     ) -> None:
-        self._job.execute_in_process(
-            config, instance, tags=tags, run_id=run_id, asset_selection=self._keys, raise_on_error=False
+        """A failed op only fails the run. Ctrl-C, which Dagster takes for itself, is raised as it came."""
+        job = self._job
+        plan = create_execution_plan(job, config)
+        run = instance.create_run(
+            job_name=job.name,
+            run_id=run_id,
+            run_config=config,
+            tags=tags,
+            status=None,
+            root_run_id=None,
+            parent_run_id=None,
+            op_selection=None,
+            resolved_op_selection=None,
+            asset_selection=self._keys,
+            asset_check_selection=None,
+            step_keys_to_execute=plan.step_keys_to_execute,
+            job_snapshot=job.get_job_snapshot(),
+            parent_job_snapshot=job.get_parent_job_snapshot(),
+            execution_plan_snapshot=snapshot_from_execution_plan(plan, job.get_job_snapshot_id()),
+            remote_job_origin=self._origin,
+            job_code_origin=None,
+            asset_graph=job.asset_layer.asset_graph,
         )
+        manager = PlanOrchestrationContextManager(
+            orchestration_context_event_generator,
+            InMemoryJob(job),
+            plan,
+            config,
+            run,
+            instance,
+            raise_on_error=True,
+        )
+        failed = False
+        try:
+            for event in ExecuteRunWithPlanIterable(plan, job_execution_iterator, manager):
+                failed |= event.is_run_failure
+        except DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
+        except Exception:
+            if not failed:
+                raise

@@ -1,24 +1,38 @@
 """Makes Dagster runs of the command line's days, in its own process."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Self
 
 import dagster as dg
+from dagster_postgres.utils import DagsterPostgresException
+from sqlalchemy.exc import OperationalError
 
 from kms_pipeline.defs.assets import OPTIONS, topic_assets, topic_job
-from kms_pipeline.defs.home import write_home
+from kms_pipeline.defs.home import LOCATION, write_home
 from kms_pipeline.defs.internals import PreparedJob
 from kms_pipeline.defs.missed import missed_steps, show_steps
 from kms_pipeline.defs.record import Events, Record
 from kms_pipeline.defs.runs import PARTITION, TRIGGER, alive
 from kms_pipeline.defs.specs import asset_key, job_name, op_name
 from kms_pipeline.runner.request import Report, Request
+from kms_pipeline.spec.errors import PassingError
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.warehouse.connection import Warehouse
 from kms_pipeline.warehouse.migrations import migrate
 
 _SILENT = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+@contextmanager
+def _storing() -> Iterator[None]:
+    try:
+        yield
+    except (OperationalError, DagsterPostgresException):
+        raise PassingError(
+            "The connection to Dagster's tables was lost. What has loaded stays loaded: run the command again."
+        ) from None
 
 
 class Launcher:
@@ -43,11 +57,11 @@ class Launcher:
         config = {"ops": {op_name(request.graph.topic.name): {"config": options}}} if options else {}
         job, tags = self._prepare(request), {PARTITION: str(request.day), TRIGGER: "cli"}
         self._reports[run_id] = report
-        with alive(self._warehouse, run_id):
+        with _storing(), alive(self._warehouse, run_id):
             job.execute(self.instance, run_id, tags, {**_SILENT, **config})
 
     def show_missed(self, graphs: Sequence[Graph]) -> None:
-        with self._warehouse.session() as session:
+        with _storing(), self._warehouse.session() as session:
             migrate(session)
             for graph in graphs:
                 show_steps(self.instance, session, graph, missed_steps(self.instance, session, graph))
@@ -64,5 +78,5 @@ class Launcher:
             definitions = dg.Definitions([assets], jobs=[topic_job(graph, assets)], resources=resources)
             self._jobs[name] = definitions.resolve_job_def(name)
         if workflows not in self._prepared:
-            self._prepared[workflows] = PreparedJob(self._jobs[name], map(asset_key, workflows))
+            self._prepared[workflows] = PreparedJob(self._jobs[name], map(asset_key, workflows), LOCATION)
         return self._prepared[workflows]

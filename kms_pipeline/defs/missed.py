@@ -14,10 +14,13 @@ from kms_pipeline.warehouse.session import Session
 
 
 def missed_steps(instance: dg.DagsterInstance, session: Session, graph: Graph) -> list[Step]:
-    """Also those that another instance has recorded, or that were wiped. This reads all of the topic's days."""
+    """Also those that another instance has recorded, or that were wiped. It reads all days."""
     missed = set(unshown_steps(session, graph))
     for name, days in session.rows(
-        f"SELECT workflow, array_agg(data_date) FROM etl.etl_log WHERE topic = :topic AND {HAS_WORKED} GROUP BY 1",
+        f"""
+        SELECT workflow, array_agg(data_date) FROM etl.etl_log
+        WHERE topic = :topic AND {HAS_WORKED} GROUP BY workflow
+        """,
         topic=graph.topic.name,
     ):
         if name in graph:

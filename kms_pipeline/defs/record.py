@@ -55,7 +55,7 @@ class Record:
                 )
 
     def checks_alone(self) -> Events:
-        """Of the assets that this run does not load. They also hold the table as it is now against the log."""
+        """Of the assets that this run does not load. They also count the table as it is now."""
         chosen = self.context.selected_asset_check_keys
         for workflow in self.graph.values():
             names = {key.name for key in chosen if key.asset_key == asset_key(workflow)}
@@ -110,9 +110,9 @@ def _describe(correction: Correction) -> str:
         more = f" and {len(steps) - _LISTED} more" * (len(steps) > _LISTED)
         return ", ".join(f"{w.topic.name}/{w.name} of {day}" for w, day in steps[:_LISTED]) + more
 
-    rows = sum(correction.changed_rows.values())
+    rows = sum((correction.changed_rows or {}).values())
     text = (
-        f"A correction replayed {len(correction.replayed):,} steps, and {rows:,} rows came out differently."
+        f"A correction replayed {len(correction.replayed):,} steps. Rows that came out differently: {rows:,}."
     )
     if correction.stale:
         text += f" Stale now: {listed(correction.stale)}."

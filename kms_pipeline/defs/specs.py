@@ -2,6 +2,7 @@
 
 import dagster as dg
 
+from kms_pipeline.defs.internals import CheckSpec
 from kms_pipeline.quality.checks import check_names
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import relation_of
@@ -47,7 +48,7 @@ def days_of(topic: Topic) -> dg.DailyPartitionsDefinition:
     """A day has a partition once it is due."""
     return dg.DailyPartitionsDefinition(
         start_date=str(topic.start),
-        end_date=topic.end and str(topic.end + ONE_DAY),
+        end_date=str(topic.end + ONE_DAY) if topic.end else None,
         timezone=topic.timezone,
         end_offset=1 - topic.lag,
     )
@@ -80,7 +81,7 @@ def asset_spec(project: Project, workflow: Workflow) -> dg.AssetSpec:
 
 def check_specs(workflow: Workflow, days: dg.DailyPartitionsDefinition) -> list[dg.AssetCheckSpec]:
     return [
-        dg.AssetCheckSpec(name, asset=asset_key(workflow), description=_CHECKS[name], partitions_def=days)
+        CheckSpec(name, asset=asset_key(workflow), description=_CHECKS[name], partitions_def=days)
         for name in check_names(workflow)
     ]
 

@@ -12,13 +12,13 @@ from sqlalchemy.exc import DBAPIError
 
 from kms_pipeline.defs.home import served_root
 from kms_pipeline.defs.internals import ConfigurableClassData, create_tables, use_engine
-from kms_pipeline.spec.errors import KmsError, PassingError
+from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project, load_settings
 from kms_pipeline.spec.secrets import conceal_passwords
 from kms_pipeline.warehouse.connection import Warehouse, driver_url
 from kms_pipeline.warehouse.locks import lock
 from kms_pipeline.warehouse.migrations import create_schema
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.warehouse.session import Session, StatementError
 
 # Events need not wait for the disk: one that a crash loses is added from the log again.
 _IN_WAREHOUSE = "-csearch_path=dagster -csynchronous_commit=off"
@@ -35,11 +35,10 @@ class ProjectStorage(DagsterPostgresStorage):
         try:
             if not _has_tables(engine):
                 self._set_up(url, schema)
-        except DBAPIError as error:
-            reason = str(error.orig).strip().splitlines()[0]
+        except (DBAPIError, StatementError) as error:
+            reason = str(getattr(error, "orig", error)).strip().splitlines()[0]
             place = "the warehouse's schema 'dagster'" if schema else "the database in KMS_DAGSTER_URL"
-            kind = KmsError if getattr(error.orig, "pgcode", None) else PassingError
-            raise kind(f"Cannot keep Dagster's runs in {place}: {reason}") from None
+            raise KmsError(f"Cannot keep Dagster's runs in {place}: {reason}") from None
         use_engine(self, engine)
 
     def _set_up(self, url: URL, schema: str | None) -> None:

@@ -1,0 +1,136 @@
+"""What a run does that Dagster has launched: for the sensor, for a backfill, or for someone in the UI."""
+
+from collections.abc import Generator
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+from kms_pipeline.defs.assets import OPTIONS
+from kms_pipeline.defs.events import logged_outcome
+from kms_pipeline.defs.internals import backfill_of
+from kms_pipeline.defs.record import Events, Record
+from kms_pipeline.defs.runs import alive, is_from
+from kms_pipeline.defs.specs import asset_key
+from kms_pipeline.runner.alerts import send_digests
+from kms_pipeline.runner.catch_up import CatchUp
+from kms_pipeline.runner.day import DayRun
+from kms_pipeline.runner.load import Listener
+from kms_pipeline.runner.request import Outcome, Report, Request, steps_of
+from kms_pipeline.runner.survey import with_back_off
+from kms_pipeline.spec.secrets import redact
+from kms_pipeline.warehouse.attempts import read_setbacks
+from kms_pipeline.warehouse.log import read_log
+from kms_pipeline.warehouse.migrations import migrate
+from kms_pipeline.warehouse.topics import paused_topics
+
+
+class _RunLog(Listener):
+    def __init__(self, record: Record) -> None:
+        self._log = record.context.log
+
+    def say(self, line: str) -> None:
+        self._log.info(redact(line))
+
+
+def work(record: Record) -> Events:
+    run, is_last = record.context.run, True
+    with alive(record.warehouse, run.run_id):
+        with record.warehouse.session() as session:
+            migrate(session)
+        if is_from("sensor", run):
+            yield from _catch_up(record)
+        elif record.selected:
+            is_last = yield from _asked_day(record)
+        yield from record.checks_alone()
+        if record.selected and is_last:
+            for line in send_digests(record.warehouse, [record.graph], unattended=True):
+                record.context.log.info(line)
+
+
+def _execute(record: Record, request: Request) -> Report:
+    load = DayRun(record.warehouse, request, record.context.run.run_id, _RunLog(record))
+    try:
+        return load.execute()
+    except BaseException:  # Dagster terminates a run by raising in this thread.
+        load.stop()
+        raise
+
+
+def _catch_up(record: Record) -> Events:
+    """The plan is made anew, and followed to its end: a tick for each day would cost more than the days."""
+    series = CatchUp(record.warehouse, [record.graph], retry=with_back_off, listener=_RunLog(record))
+    while not _is_paused(record) and (request := series.next_request()):
+        report = _execute(record, request)
+        series.record(request, report)
+        yield from record.report(report)
+    yield from record.report(_overtaken(record))
+
+
+def _is_paused(record: Record) -> bool:
+    with record.warehouse.session() as session:
+        return record.graph.topic.name in paused_topics(session)
+
+
+def _overtaken(record: Record) -> Report:
+    """The steps that the sensor had planned for this run, and that were no longer in the plan."""
+    day, report = record.day, Report()
+    with record.warehouse.session() as session:
+        log = read_log(session, record.selected, day, day)
+    for workflow in record.selected:
+        if (workflow, day) not in record.total.outcomes:
+            entry = log[workflow, day]
+            report.outcomes[workflow, day] = (
+                replace(logged_outcome(workflow, day, entry), result="unchanged")
+                if entry.fresh
+                else Outcome(workflow, day, "blocked", entry.error or "the plan has changed. See: kms plan")
+            )
+    return report
+
+
+def _asked_day(record: Record) -> Generator[Any, None, bool]:
+    """Returns whether no later run of a backfill is to come."""
+    context, day = record.context, record.day
+    # The dialog for a backfill takes tags, and no run config.
+    options: dict[str, Any] = {
+        option: context.op_execution_context.op_config[option]
+        or context.run.tags.get(f"kms/{option}", "").lower() == "true"
+        for option in OPTIONS
+    }
+    request = Request(record.graph, day, steps_of(record.selected, [day]), **options)
+    request = _with_backfill(record, request)
+    # Dagster launches a backfill's days in order, but does not promise to.
+    for earlier in _open_days(record, request):
+        report = _execute(record, replace(request, day=earlier))
+        loaded = {step: outcome for step, outcome in report.outcomes.items() if outcome.ok}
+        yield from record.report(Report(loaded, report.corrections))
+        if report.problems:
+            request = _with_backfill(record, request)
+            break
+    yield from record.report(_execute(record, request))
+    return all(other <= day for _, other in request.steps)
+
+
+def _with_backfill(record: Record, request: Request) -> Request:
+    """Its days share one correction. One that has failed in it would fail that of each later day again."""
+    workflows = {asset_key(workflow): workflow for workflow in record.graph.values()}
+    if not (backfill := backfill_of(record.context, workflows)):
+        return request
+    since, partitions = backfill
+    with record.warehouse.session() as session:
+        failed = {
+            step for step, setback in read_setbacks(session, [record.graph]).items() if setback.at > since
+        }
+    steps = {(workflows[key], day) for key, day in partitions if day != record.day}
+    own = steps_of(record.selected, [record.day])
+    return replace(request, steps=own | (steps - failed), since=since)
+
+
+def _open_days(record: Record, request: Request) -> list[date]:
+    """The request's earlier days that have steps which are not loaded."""
+    earlier = [
+        (workflow, day) for workflow, day in request.steps if day < record.day and workflow.is_due(day)
+    ]
+    with record.warehouse.session() as session:
+        first = min((day for _, day in earlier), default=record.day)
+        log = read_log(session, record.graph.values(), first, record.day)
+    return sorted({day for workflow, day in earlier if not log[workflow, day].loaded})

@@ -1,0 +1,59 @@
+"""Runs on several machines: the daemon hands each run to a Celery worker, through KMS_BROKER_URL."""
+
+import os
+from typing import Any, Self
+
+from dagster_celery.launcher import CeleryRunLauncher
+from dagster_celery.tasks import create_execute_job_task
+
+from kms_pipeline.defs.internals import ConfigurableClassData
+from kms_pipeline.spec.secrets import conceal_passwords
+
+_QUEUE = "dagster"
+_SETTINGS = {
+    "broker_connection_retry_on_startup": True,
+    "broker_connection_max_retries": None,
+    "task_ignore_result": True,
+    "worker_max_tasks_per_child": 1,  # Each run reads the spec anew.
+}
+
+
+class WorkerLauncher(CeleryRunLauncher):
+    """It has no configuration, because Dagster shows that and the broker's URL may hold a password."""
+
+    def __init__(self, inst_data: ConfigurableClassData | None = None) -> None:
+        broker = os.environ["KMS_BROKER_URL"]
+        conceal_passwords(broker)
+        super().__init__(_QUEUE, broker, config_source=_SETTINGS, inst_data=inst_data)
+
+    @classmethod
+    def config_type(cls) -> Any:
+        return {}
+
+    @classmethod
+    def from_config_value(cls, inst_data: ConfigurableClassData, config_value: Any) -> Self:
+        return cls(inst_data)
+
+    @property
+    def supports_check_run_worker_health(self) -> bool:
+        """Celery takes a killed worker's task for running. The sensor knows better, from the run's lock."""
+        return False
+
+    def terminate(self, run_id: str) -> bool:
+        """With the signal that Dagster hears, so that the load rolls back and the run is canceled."""
+        run = self._instance.get_run_by_id(run_id)
+        task = run and run.tags.get("dagster-celery/task_id")
+        if not run or not task or run.is_finished:
+            return False
+        self._instance.report_run_canceling(run)
+        self.celery.control.revoke(task, terminate=True, signal="SIGINT")
+        return True
+
+
+def serve_runs(at_once: int) -> None:
+    """Until the process is told to stop."""
+    app = WorkerLauncher().celery
+    create_execute_job_task(app)
+    alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    name = f"--hostname=kms-{os.getpid()}@%h"
+    app.worker_main(["--quiet", "worker", f"--concurrency={at_once}", "--loglevel=WARNING", name, *alone])

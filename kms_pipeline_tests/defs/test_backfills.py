@@ -1,0 +1,76 @@
+"""The runs of a backfill, in the orders in which Dagster may launch them."""
+
+import time
+
+import pytest
+from dagster._core.execution.backfill import PartitionBackfill
+
+from kms_pipeline_tests.defs.site import ALL, ORDERS, deliver_orders, key
+from kms_pipeline_tests.feed import day, loaded
+
+
+def backfill(site, *numbers, **tags):
+    """Returns whether each day's run has succeeded."""
+    stored = PartitionBackfill.from_asset_partitions(
+        backfill_id="abcdefgh",
+        asset_graph=site.definitions.resolve_asset_graph(),
+        partition_names=[str(day(number)) for number in sorted(numbers)],
+        asset_selection=[key(workflow) for workflow in ALL],
+        backfill_timestamp=time.time(),
+        tags={},
+        dynamic_partitions_store=site.instance,
+        all_partitions=False,
+        title=None,
+        description=None,
+        run_config=None,
+    )
+    site.instance.add_backfill(stored)
+    tags = {"dagster/backfill": stored.backfill_id, **tags}
+    return [site.materialize(number, tags=tags).success for number in numbers]
+
+
+def raw_loads(feed):
+    loads = "SELECT count(*) FROM etl.run_log WHERE workflow = 'raw/orders' AND success"
+    return [count for (count,) in feed.rows(f"{loads} GROUP BY data_date ORDER BY data_date")]
+
+
+@pytest.fixture(autouse=True)
+def three_days(feed):
+    feed.topic(ORDERS, days=3)
+    deliver_orders(feed, 1, 2, 3)
+
+
+def test_days_that_are_launched_backwards_load_in_order(feed, site, clean_load):
+    assert backfill(site, 3, 2, 1) == [True] * 3
+    assert raw_loads(feed) == [1, 1, 1]
+    assert feed.state() == clean_load()
+
+
+def test_corrected_days_share_one_replay_and_refined_follows_the_new_raw(feed, site, clean_load):
+    loaded(feed.run())
+    for number in (1, 2):
+        feed.deliver("orders", number, "id,price", "0,25", f"{number},50")
+    assert backfill(site, 1, 2, 3) == [True] * 3
+    assert raw_loads(feed) == [2, 2, 2]
+    assert feed.state() == clean_load()
+
+
+def test_force_reloads_each_day_once(feed, site):
+    loaded(feed.run())
+    assert backfill(site, 1, 2, 3, **{"kms/force": "true"}) == [True] * 3
+    assert raw_loads(feed) == [2, 2, 2]
+
+
+def test_a_day_that_was_skipped_on_purpose_stays_skipped(feed, site):
+    loaded(feed.run())
+    loaded(feed.skip("orders", 2))
+    assert backfill(site, 1, 2, 3) == [True] * 3
+    assert feed.statuses("raw/orders") == ["success", "skipped", "success"]
+    assert site.materializations("raw/orders", 2)[0]["result"] == "unchanged: on purpose"
+
+
+def test_a_bad_day_is_tried_once_and_keeps_the_later_ones_out(feed, site):
+    feed.deliver("orders", 2, "id,prize", "0,1")
+    assert backfill(site, 1, 2, 3) == [True, False, False]
+    assert site.green("raw/orders") == [1]
+    assert feed.value("SELECT count(*) FROM etl.run_log WHERE status = 'failed'") == 1

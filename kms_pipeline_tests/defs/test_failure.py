@@ -1,0 +1,54 @@
+"""`on_failure`, through the real sensor."""
+
+from kms_pipeline.runner import hooks
+from kms_pipeline_tests.defs.site import ORDERS, deliver_orders, with_command
+from kms_pipeline_tests.feed import day
+
+NOTE = """{command: [sh, -c, 'echo "$KMS_TOPIC $KMS_DAY $KMS_WORKFLOW $KMS_ERROR" >> tickets']}"""
+
+
+def tickets(site):
+    site.tick("t_failure")
+    file = site.feed.root / "tickets"
+    return file.read_text().splitlines() if file.exists() else []
+
+
+def test_a_failure_of_kms_run_is_told_once_and_what_it_blocks_is_not(feed, site):
+    feed.topic(f"on_failure: [{NOTE}]\n" + with_command("true"), days=2)
+    feed.deliver("orders", 1, "id,price", "1,0")
+    assert tickets(site) == []
+    feed.kms("run", status=1)
+    assert tickets(site) == [f"t {day(1)} refined/orders division by zero"]
+
+    assert not site.materialize(1).success
+    assert not site.materialize(2).success
+    assert len(tickets(site)) == 1
+
+
+def test_a_delivery_that_is_late_is_no_failure(feed, site):
+    feed.topic(f"on_failure: [{NOTE}]\n{ORDERS}", days=1)
+    tickets(site)
+    assert not site.materialize(1).success
+    assert tickets(site) == []
+
+
+def test_a_failure_is_told_again_when_it_comes_back(feed, site):
+    feed.topic(f"on_failure: [{NOTE}]\n" + with_command("test -e mended"), days=1)
+    deliver_orders(feed, 1)
+    tickets(site)
+    site.materialize(1)
+    mended = feed.write("mended", "")
+    assert site.materialize(1).success
+    mended.unlink()
+    assert not site.materialize(1, "export", force=True).success
+    assert tickets(site) == [f"t {day(1)} export it ended with exit status 1"] * 2
+
+
+def test_a_command_that_fails_or_hangs_does_not_stop_the_next(feed, site, monkeypatch):
+    monkeypatch.setattr(hooks, "TIME_LIMIT", 2)
+    broken = "{command: [./absent.sh]}, {command: ['false']}, {command: [sleep, '600']}"
+    feed.topic(f"on_failure: [{broken}, {NOTE}]\n{ORDERS}", days=1)
+    feed.deliver("orders", 1, "id,price", "1,0")
+    tickets(site)
+    site.materialize(1)
+    assert len(tickets(site)) == 1

@@ -1,0 +1,101 @@
+"""The command line's days as Dagster runs."""
+
+import signal
+import uuid
+from concurrent.futures import Future
+
+import dagster as dg
+
+from kms_pipeline.defs.launch import Launcher
+from kms_pipeline.runner.day import DayRun
+from kms_pipeline.runner.request import Request, choose_workflows, steps_of
+from kms_pipeline.spec.errors import PassingError
+from kms_pipeline_tests.defs.site import ALL, ORDERS, deliver_orders, eventually, key, with_command
+from kms_pipeline_tests.feed import day, loaded
+
+Status = dg.DagsterRunStatus
+HANGS = "test -e go || { touch hanging; while test ! -e go; do sleep 0.1; done; }"
+
+
+def launch(feed, number, *only, error=None):
+    steps = steps_of(choose_workflows(feed.graph(), only), [day(number)])
+    request, run_id, report = Request(feed.graph(), day(number), steps), str(uuid.uuid4()), Future()
+    if error:
+        report.set_exception(error)
+    else:
+        report.set_result(DayRun(feed.warehouse, request, run_id).execute())
+    with Launcher(feed.warehouse) as launcher:
+        launcher.execute(request, run_id, report)
+        return launcher.instance.get_run_by_id(run_id)
+
+
+def start_and_hang(feed, site):
+    """`kms run` has committed the day's tables, and Dagster has recorded none of them."""
+    feed.topic(with_command(HANGS), days=1)
+    deliver_orders(feed, 1)
+    process = feed.start("run")
+    eventually(lambda: (feed.root / "hanging").exists() and site.runs(statuses=[Status.STARTED]))
+    return process
+
+
+def test_a_day_is_a_run_of_the_topics_job_and_prints_nothing(feed, site, capfd):
+    feed.topic(ORDERS, days=2)
+    deliver_orders(feed, 1)
+    run = launch(feed, 1, "stage/orders", "raw/orders")
+    assert (run.job_name, run.status, run.tags["dagster/partition"]) == (
+        "t_load",
+        Status.SUCCESS,
+        str(day(1)),
+    )
+    assert run.asset_selection == {key("stage/orders"), key("raw/orders")}
+    assert feed.rows("SELECT DISTINCT run_id FROM etl.etl_log") == [(run.run_id,)]
+    assert [site.green(workflow) for workflow in ALL] == [[1], [1], []]
+
+    blocked = launch(feed, 2)
+    assert blocked.status == Status.FAILURE
+    assert f"refined/orders of {day(1)}" in site.failure(blocked)
+    assert site.failure(launch(feed, 2, error=PassingError("an outage"))) == "an outage"
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_day_that_is_not_due_yet_is_recorded_too(feed, site):
+    feed.topic(f"lag: 3650\n{ORDERS}")
+    deliver_orders(feed, 1)
+    assert launch(feed, 1).status == Status.SUCCESS
+    assert site.green("raw/orders") == [1]
+
+
+def test_days_that_dagster_lacks_are_added_with_their_counts(feed, site):
+    feed.topic(ORDERS, days=2)
+    deliver_orders(feed, 1, 2)
+    loaded(feed.run())
+    with Launcher(feed.warehouse) as launcher:
+        launcher.show_missed([feed.graph()])
+        site.instance.wipe_assets([key("raw/orders")])
+        launcher.show_missed([feed.graph()])
+    for workflow, count in [("raw/orders", "raw_insert_count"), ("refined/orders", "refined_insert_count")]:
+        assert [event[count] for n in (1, 2) for event in site.materializations(workflow, n)] == [2, 1]
+
+
+def test_a_run_that_is_killed_between_commit_and_record_is_cleared_and_shown(feed, site):
+    process = start_and_hang(feed, site)
+    assert "in flight" in site.tick()
+    process.kill()
+    process.communicate()
+    feed.write("go", "")
+    assert (feed.statuses("raw/orders"), site.green("raw/orders")) == (["success"], [])
+
+    request = eventually(lambda: isinstance(answer := site.tick(), dg.RunRequest) and answer)
+    assert site.runs()[0].status == Status.FAILURE
+    assert [event["raw_insert_count"] for event in site.materializations("raw/orders", 1)] == [2]
+    assert request.asset_selection == [key("export")]
+    assert site.launch(request).success
+
+
+def test_ctrl_c_ends_the_command_and_its_run(feed, site):
+    process = start_and_hang(feed, site)
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in "".join(process.communicate(timeout=120))
+    assert process.returncode != 0
+    assert site.runs()[0].is_finished
+    assert feed.statuses("export") == ["failed"]
