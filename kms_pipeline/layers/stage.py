@@ -106,10 +106,12 @@ def _parse(
 ) -> Iterator[bytes]:
     """Yields the good rows for COPY, and accounts for the others on the way."""
     from kms_pipeline.deliveries.parse import read
+    from kms_pipeline.deliveries.pulled import PulledReading
 
     for number, part in enumerate(pin.parts, start=1):
+        reader = PulledReading if part.is_pulled else read
         with archive.open(part) as path:
-            reading = read(
+            reading = reader(
                 path, part.name, stage.table, day=day, timezone=stage.topic.timezone, optional=optional
             )
             for batch in reading:

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from kms_pipeline.runner.correction import Replay, head_of, place_of, too_old
 from kms_pipeline.runner.gate import first_unmet
+from kms_pipeline.runner.hub_report import report_to_hubs
 from kms_pipeline.runner.load import Listener, Load, Task
 from kms_pipeline.runner.perform import make_tables, perform
 from kms_pipeline.runner.prepare import follow_spec, holding_topic, prune
@@ -46,6 +47,7 @@ class DayRun:
             # The day's outcome stands whether or not these get through.
             with suppress(PassingError), load.session() as other:
                 self._name_first_causes(other)
+                report_to_hubs(other, load.project, self._graph)
                 if any(outcome.result == "success" for outcome in load.report.outcomes.values()):
                     prune(load, other)
         return load.report
@@ -114,7 +116,7 @@ class DayRun:
             if self._is_settled(workflow):
                 return None
             if task:
-                raise too_old(session, load, self._graph.group(member), day) or PassingError(
+                raise too_old(session, load.project, self._graph, self._graph.group(member), day) or PassingError(
                     "its correction could not start"
                 )
             log = load.read_log(session, day, day)

@@ -1,10 +1,11 @@
 """Gathers what a plan needs from outside: the log, the sources, past failures and the tables' shapes."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime, timedelta
 
-from kms_pipeline.deliveries.sources import Offer, find, settled
-from kms_pipeline.runner.gate import is_day_off
+from kms_pipeline.deliveries.sources import Offer, settled
+from kms_pipeline.runner.gate import is_day_off, takes_redelivery
+from kms_pipeline.runner.hub_offers import offers_of
 from kms_pipeline.runner.plan import Hindrance, Planned, plan
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
@@ -77,11 +78,14 @@ class Survey:
         retry: Retry = never,
         now: datetime | None = None,
         patient: bool = False,
-        given_up: Container[Step] = (),
+        met: Mapping[Step, Hindrance] | None = None,
     ) -> None:
-        """A `patient` survey takes a few seconds to see whether a young file still grows."""
+        """A `patient` survey takes a few seconds to see whether a young file still grows.
+
+        `met` is what runs have just met: they know best why their own steps did not load.
+        """
         self.session, self.project, self.now = session, project, now or datetime.now(UTC)
-        self._retry, self._patient, self._given_up = retry, patient, given_up
+        self._retry, self._patient, self._met = retry, patient, met or {}
         self.asked = {graph.topic.name for graph in graphs}
         needed = set(self.asked)
         for name, graph in reversed(project.graphs.items()):
@@ -100,11 +104,23 @@ class Survey:
         planned = plan(self.graphs, self.log, self.last_days, self._hindrance)
         return (step for step in planned if step.workflow.topic.name in self.asked)
 
+    def resent(self) -> list[Step]:
+        """The loaded days whose source holds other bytes by now, and that wait to be asked for."""
+        return sorted(
+            (
+                (stage, day)
+                for (stage, day), entry in self.log.entries.items()
+                if stage.topic.name in self.asked and entry.loaded and entry.look and entry.look.resent
+                if not takes_redelivery(self.graphs[stage.topic.name], self.log, stage, day)
+            ),
+            key=lambda step: step[1],
+        )
+
     def offer(self, stage: Workflow, day: date) -> Offer | KmsError:
         if (stage, day) not in self._offers:
             days = days_between(day, max(day, min(day + _LISTED_AHEAD, self.last_days[stage.topic.name])))
             try:
-                offers = find(self.project, stage.topic, stage.table, days)
+                offers = offers_of(self.project, stage, days)
                 offers = settled(self.project, stage.topic, stage.table, offers) if self._patient else offers
                 self._offers |= {(stage, found): offer for found, offer in offers.items()}
             except KmsError as error:
@@ -113,8 +129,8 @@ class Survey:
 
     def _hindrance(self, workflow: Workflow, day: date) -> Hindrance | None:
         topic, setback = workflow.topic.name, self.setbacks.get((workflow, day))
-        if (workflow, day) in self._given_up:
-            return "failed", "it did not load when it was tried just now"
+        if (workflow, day) in self._met:
+            return self._met[workflow, day]
         if setback and setback.error is None and topic_is_busy(self.session, topic):
             return "running", ""
         if setback and not (topic in self.asked and self._retry(self, (workflow, day), setback)):

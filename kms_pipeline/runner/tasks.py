@@ -4,16 +4,16 @@ from datetime import UTC, date, datetime
 
 from kms_pipeline.deliveries.sources import Offer, find, settled
 from kms_pipeline.runner.gate import is_day_off, is_idle
+from kms_pipeline.runner.hub_offers import offers_of
+from kms_pipeline.runner.hub_pull import pull
 from kms_pipeline.runner.load import Load, Task
 from kms_pipeline.runner.survey import without_delivery
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.warehouse.entries import write_look
 from kms_pipeline.warehouse.log import Entry, Log, last_look_before, newest_loaded
-from kms_pipeline.warehouse.pins import IDLE, Look, Pin
+from kms_pipeline.warehouse.pins import IDLE, UNCHANGED, Look, Pin
 from kms_pipeline.warehouse.session import Session
-
-_UNCHANGED = Pin(skip="unchanged", reason="the reference file has not changed")
 
 
 class NotThere(Exception):
@@ -52,12 +52,8 @@ def has_work(load: Load, entry: Entry, task: Task) -> bool:
         return True
     if entry.idle:
         return False
-    # Custom code that is picked by itself is meant to run again.
-    picked = not load.request.unattended and all(
-        w.kind in ("python", "command") for w in load.request.workflows
-    )
-    picked = picked and len(load.request.workflows) < len(load.graph)
-    forced = (load.request.force or picked) and (entry.updated is None or entry.updated < load.since)
+    forced = load.request.force or load.request.picks_custom_code
+    forced = forced and (entry.updated is None or entry.updated < load.since)
     return forced or entry.fingerprint != task.workflow.fingerprint
 
 
@@ -82,6 +78,8 @@ def _choose(load: Load, session: Session, log: Log, stage: Workflow, day: date) 
         return Pin((part,), full=request.full), _glance(load, stage, day) or entry.look
     if is_day_off(stage, day):
         return pinned or IDLE, entry.look
+    if stage.topic.hub_of(stage.table):
+        return entry.pin or _pull(load, session, log, stage, day), None
     if stage.table.query:
         return _fetch(load, session, log, stage, day), None
     if entry.pin and not _looks_again(load, session, log, stage, day):
@@ -113,7 +111,7 @@ def _look(load: Load, session: Session, log: Log, stage: Workflow, day: date) ->
         if pinned and (not offer.files or stage.table.ready):
             return pinned, entry.look
         if earlier and not offer.files:
-            return _UNCHANGED, earlier
+            return UNCHANGED, earlier
         fate = without_delivery(stage, day, offer, datetime.now(UTC))
         if isinstance(fate, Pin):
             return fate, None
@@ -121,13 +119,15 @@ def _look(load: Load, session: Session, log: Log, stage: Workflow, day: date) ->
     last = entry.look
     if pinned and last and day != load.request.day and last.stamp == offer.stamp and not last.resent:
         return pinned, last
+    if not pinned and earlier and earlier.stamp == offer.stamp and not earlier.resent:
+        return UNCHANGED, earlier
     if not entry.loaded:
         load.begin(session, log, stage, day, offer.stamp)
     parts = load.archive.store(stage.topic.name, stage.subtopic, day, offer)
     look = Look(Pin(parts).checksums, offer.stamp)
     if pinned and last and last.checksums == look.checksums:
         return pinned, look
-    return _UNCHANGED if earlier and earlier.checksums == look.checksums else Pin(parts), look
+    return UNCHANGED if earlier and earlier.checksums == look.checksums else Pin(parts), look
 
 
 def _fetch(load: Load, session: Session, log: Log, stage: Workflow, day: date) -> Pin:
@@ -140,6 +140,17 @@ def _fetch(load: Load, session: Session, log: Log, stage: Workflow, day: date) -
         return entry.pin
     load.begin(session, log, stage, day, stamp_of(load, stage, day))
     return Pin((fetch(load.project, stage.topic, stage.subtopic, day, stage.timeout),))
+
+
+def _pull(load: Load, session: Session, log: Log, stage: Workflow, day: date) -> Pin:
+    offer = offers_of(load.project, stage, [day])[day]
+    if offer.waits_for:
+        fate = without_delivery(stage, day, offer, datetime.now(UTC))
+        if isinstance(fate, Pin):
+            return fate
+        raise NotThere(fate[1], late=fate[0] == "late")
+    load.begin(session, log, stage, day, offer.stamp)
+    return pull(load.project, session, stage, day)
 
 
 def _glance(load: Load, stage: Workflow, day: date) -> Look | None:

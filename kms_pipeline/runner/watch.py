@@ -7,6 +7,7 @@ from datetime import date, timedelta
 from kms_pipeline.deliveries.archive import Archive
 from kms_pipeline.deliveries.sources import find, settled
 from kms_pipeline.runner.gate import is_day_off
+from kms_pipeline.runner.hub_report import report_to_hubs
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph, Workflow
@@ -18,8 +19,9 @@ from kms_pipeline.warehouse.session import Session
 
 def watch(session: Session, project: Project, graph: Graph) -> None:
     """Looks back `undo_days`, and reads a file only if its name, size or time has changed."""
+    report_to_hubs(session, project, graph)
     for stage in graph.values():
-        if stage.kind == "stage" and stage.enabled and stage.table.file:
+        if stage.kind == "stage" and stage.enabled and stage.table.file and not graph.topic.hub_of(stage.table):
             # An outage hides a changed file only until the next look. It is the load that reports it.
             with suppress(KmsError):
                 _watch_table(session, project, graph, stage)

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+PULLED_ENDING = ".hub.parquet"
+
 
 @dataclass(frozen=True)
 class Part:
@@ -14,6 +16,11 @@ class Part:
     size: int
     path: str
     """Inside the archive, so that an archive can move."""
+
+    @property
+    def is_pulled(self) -> bool:
+        """A hub has written it, and not the sender."""
+        return self.name.endswith(PULLED_ENDING)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +55,7 @@ class Pin:
 
 
 IDLE = Pin(skip="idle", reason="no delivery on this day")
+UNCHANGED = Pin(skip="unchanged", reason="the reference file has not changed")
 
 
 @dataclass(frozen=True)

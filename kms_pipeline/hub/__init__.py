@@ -1,0 +1,1 @@
+"""The statements of a hub: one staging area that feeds several warehouses."""

@@ -1,0 +1,95 @@
+"""A batch as files for the archive: one for each push, and one for each day's inserted rows."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv, parquet
+
+from kms_pipeline.deliveries.parse.limits import MAX_RECORD_BYTES
+from kms_pipeline.deliveries.pulled import FACTS, Facts
+from kms_pipeline.hub.batches import Opened
+
+_ROUTING = ("_push", "_data_date", "_reject")
+
+
+@dataclass
+class _Share:
+    """The rows of one file."""
+
+    path: Path
+    day: str
+    columns: list[str]
+    push: dict[str, Any] | None
+    first_id: int = 2**63
+    rejects: list[dict[str, Any]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        schema = pa.schema([(name, pa.string()) for name in self.columns])
+        self._writer = parquet.ParquetWriter(self.path, schema, compression="zstd", use_dictionary=False)
+
+    def add(self, rows: pa.RecordBatch) -> None:
+        self.first_id = min(self.first_id, pc.min(rows["_hub_id"].cast(pa.int64())).as_py())
+        if rows["_reject"].null_count < rows.num_rows:
+            for row in rows.filter(pc.is_valid(rows["_reject"])).to_pylist():
+                values = {name: row[name] for name in self.columns if row[name] is not None}
+                self.rejects.append({**json.loads(row["_reject"]), "values": values})
+            rows = rows.filter(pc.is_null(rows["_reject"]))
+        self._writer.write_batch(rows.select(self.columns))
+
+    def close(self, notes: list[str]) -> None:
+        facts = Facts(self.push is not None, self.rejects, notes)
+        self._writer.add_key_value_metadata({FACTS: json.dumps(vars(facts))})
+        self._writer.close()
+
+    @property
+    def rank(self) -> tuple[str, bool, int]:
+        """Later rows win: a late row of an earlier day must not, nor a starting state."""
+        return self.day, not (self.push and self.push["is_start"]), self.first_id
+
+
+def split(copied: Path, columns: list[str], opened: Opened, day: date, notes: list[str]) -> list[Path]:
+    """Writes the files beside the copied CSV, and returns them in the order in which they load."""
+    pushes = {str(push["push"]): push for push in opened.pushes}
+    values = [name for name in columns if name not in _ROUTING]
+    shares: dict[str, _Share] = {}
+
+    def share(name: str) -> _Share:
+        if name not in shares:
+            push = pushes.get(name)
+            present = [one for one in values if not push or one == "_hub_id" or one in push["columns"]]
+            shares[name] = _Share(copied.with_name(name), push["day"] if push else name, present, push)
+        return shares[name]
+
+    for rows in _blocks(copied, columns):
+        origins = pc.coalesce(rows["_push"], rows["_data_date"])
+        names = pc.unique(origins).to_pylist()
+        for name in names:
+            share(name).add(rows if len(names) == 1 else rows.filter(pc.equal(origins, name)))
+    if not shares:
+        share(str(day))
+    ordered = sorted(shares.values(), key=lambda one: one.rank)
+    for one in ordered:
+        one.close(notes)
+    return [one.path for one in ordered]
+
+
+def _blocks(copied: Path, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    if copied.stat().st_size:
+        with csv.open_csv(
+            copied,
+            csv.ReadOptions(column_names=columns, block_size=2 * MAX_RECORD_BYTES),
+            csv.ParseOptions(newlines_in_values=True),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(columns, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        ) as reader:
+            yield from reader

@@ -1,0 +1,87 @@
+"""An instance's calls on its hub. The functions behind them are in `formats/`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import IO, Any
+
+from kms_pipeline.hub.layout import batch_view_of
+from kms_pipeline.spec.relations import listed
+from kms_pipeline.warehouse.catalog import stored_columns
+from kms_pipeline.warehouse.pins import Pin
+from kms_pipeline.warehouse.session import Session
+
+
+@dataclass(frozen=True)
+class Opened:
+    batch: int
+    rows: int
+    missed: int
+    """Rows that cleanup took before this pull."""
+    on_demand: bool
+    pushes: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Acknowledged:
+    pin: Pin
+    state: str | None
+    """As last reported."""
+    holds_rows: bool
+
+
+class Batches:
+    """Of one instance and table. Each call commits by itself."""
+
+    def __init__(self, session: Session, instance: str, path: str) -> None:
+        self._session, self._view = session, batch_view_of(instance, path)
+        self._feed = {"instance": instance, "path": path}
+
+    def offers(self) -> list[tuple[Any, ...]]:
+        return self._session.rows("SELECT day, kind FROM hub.offers(:instance, :path)", **self._feed)
+
+    def acknowledged(self, day: date | None = None) -> dict[date, Acknowledged]:
+        """One day's batch, or else all that still hold rows."""
+        rows = self._session.rows(
+            "SELECT * FROM hub.acknowledged(:instance, :path) WHERE coalesce(day = :day, holds_rows)",
+            **self._feed,
+            day=day,
+        )
+        return {day: Acknowledged(Pin.from_json(pin), state, holds) for day, pin, state, holds in rows}
+
+    def open(
+        self, day: date, start: date, waiting: Sequence[date], overruled: Sequence[date]
+    ) -> Opened | None:
+        """None if the day was pulled before, and its rows have been cleaned up since."""
+        opened = self._session.value(
+            "SELECT hub.open_batch(:instance, :path, :day, :start, :waiting, :overruled)",
+            **self._feed,
+            day=day,
+            start=start,
+            waiting=waiting,
+            overruled=overruled,
+        )
+        return None if opened.get("cleaned") else Opened(**opened)
+
+    def copy(self, file: IO[bytes]) -> tuple[list[str], int]:
+        """Writes the open batch as CSV, in no order. Returns its columns and its number of rows."""
+        columns = [name for name in stored_columns(self._session, self._view) if name != "_arrived_at"]
+        with self._session.transaction():
+            self._session.run("SET LOCAL enable_nestloop = off")
+            query = f"SELECT {listed(columns)} FROM {self._view}"
+            return columns, self._session.copy(f"COPY ({query}) TO STDOUT (FORMAT csv)", file)
+
+    def acknowledge(self, batch: int, pin: Pin) -> bool:
+        """False if the hub has withdrawn the batch."""
+        query = "SELECT hub.acknowledge(:instance, :path, :batch, :pin)"
+        return bool(self._session.value(query, **self._feed, batch=batch, pin=pin.to_json()))
+
+    def report(self, day: date, state: str, errors: Mapping[int, str], *, loaded: bool) -> None:
+        self._session.run(
+            "SELECT hub.report(:instance, :path, :day, :state, :loaded, :errors)",
+            **self._feed,
+            day=day,
+            state=state,
+            loaded=loaded,
+            errors=dict(errors),
+        )

@@ -1,0 +1,146 @@
+"""Drops the days of arrival that every regular instance is done with, inside the caller's transaction."""
+
+from dataclasses import dataclass
+from datetime import date
+
+from kms_pipeline.hub.filters import live_verdicts, needs_verdicts
+from kms_pipeline.hub.layout import Feed, Store
+from kms_pipeline.hub.stores import midnight, partitions_of
+from kms_pipeline.warehouse.session import Session
+
+_OF_STORE = "SELECT batch FROM hub.batches JOIN hub.feeds USING (feed) WHERE table_name = :path"
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    table: str
+    dropped: int
+    kept: int
+    """Faulty rows, those of earlier cleanups too."""
+    held: dict[date, list[str]]
+    """Days of arrival that are old enough, with the instances that are not done with them."""
+
+
+def clean(session: Session, store: Store, feeds: list[Feed], before: date) -> Cleaned:
+    """`before` is the first day of arrival that stays."""
+    session.run("SELECT FROM hub.feeds WHERE table_name = :path ORDER BY feed FOR UPDATE", path=store.path)
+    partitions = {day: name for day, name in partitions_of(session, store).items() if day < before}
+    if partitions:  # A writer whose transaction began on one of these days may still be at work.
+        session.run(f"LOCK {', '.join(partitions.values())} IN SHARE MODE")
+    held = _gather(session, store, before)
+    _tally(session)
+    for feed in filter(needs_verdicts, feeds):
+        _remember_verdicts(session, feed, compact=not held)
+    _close_batches(session, store)
+    dropped, kept = _drop(session, store, [name for day, name in partitions.items() if day not in held])
+    session.run(
+        f"""
+        DELETE FROM hub.marks WHERE batch IN ({_OF_STORE})
+          AND block IN (SELECT hub.block(hub_id) FROM leaving
+                        EXCEPT SELECT hub.block(_hub_id) FROM {store.relation})
+        """,
+        path=store.path,
+    )
+    return Cleaned(store.path, dropped, kept, held)
+
+
+def _gather(session: Session, store: Store, before: date) -> dict[date, list[str]]:
+    """Fills `leaving` with the rows to go, and `judged` with their statuses. Returns the days that are held."""
+    session.run(
+        f"""
+        CREATE TEMP TABLE leaving ON COMMIT DROP AS
+        SELECT _hub_id AS hub_id, _push AS push, _arrived_at::date AS arrived_on, _kept AS kept
+        FROM {store.relation} WHERE _arrived_at < :before;
+        CREATE TEMP TABLE judged ON COMMIT DROP AS
+        SELECT feed, hub_id, arrived_at::date AS arrived_on, data_date, status, done OR on_demand AS done
+        FROM hub.feeds JOIN hub.instances USING (instance), hub.statuses(feed, :before)
+        WHERE table_name = :path AND active AND NOT kept
+        """,
+        before=midnight(before),
+        path=store.path,
+    )
+    held = dict(
+        session.rows(
+            """
+            SELECT arrived_on, array_agg(DISTINCT instance) FROM judged JOIN hub.feeds USING (feed)
+            WHERE NOT done GROUP BY 1 ORDER BY 1
+            """
+        )
+    )
+    session.run(
+        "DELETE FROM leaving WHERE arrived_on = ANY(:held) AND NOT kept; ANALYZE leaving", held=list(held)
+    )
+    return held
+
+
+def _tally(session: Session) -> None:
+    session.run(
+        """
+        INSERT INTO hub.tallies AS t
+        SELECT feed, data_date, replace(status, 'received', 'missed'), count(*)
+        FROM judged JOIN leaving USING (hub_id) GROUP BY 1, 2, 3
+        ON CONFLICT (feed, data_date, status) DO UPDATE SET row_count = t.row_count + excluded.row_count
+        """
+    )
+
+
+def _remember_verdicts(session: Session, feed: Feed, *, compact: bool) -> None:
+    """Only changes are kept, unless a day is held, whose rows may stand between two equal verdicts."""
+    values = {"instance": feed.instance, "path": feed.store.path}
+    session.run("SET LOCAL TimeZone = :zone", zone=feed.store.topic.timezone)
+    added = session.run(
+        f"""
+        INSERT INTO hub.verdicts
+        SELECT :instance, :path, v.*
+        FROM ({live_verdicts(feed)}) AS v JOIN leaving USING (hub_id) WHERE key IS NOT NULL
+        """,
+        **values,
+    )
+    session.run("SET LOCAL TimeZone = 'UTC'")
+    if added and compact:
+        session.run(
+            """
+            DELETE FROM hub.verdicts WHERE ctid = ANY(ARRAY(
+                SELECT place FROM (
+                    SELECT ctid AS place,
+                           passes = lag(passes) OVER (PARTITION BY key ORDER BY data_date, hub_id) AS repeats
+                    FROM hub.verdicts WHERE (instance, table_name) = (:instance, :path)
+                ) AS v WHERE repeats))
+            """,
+            **values,
+        )
+
+
+def _close_batches(session: Session, store: Store) -> None:
+    """A batch that loses rows cannot be pulled again. One that is open is withdrawn."""
+    session.run(
+        f"""
+        UPDATE hub.pushes SET dropped = true WHERE push IN (SELECT push FROM leaving) AND NOT dropped;
+        UPDATE hub.batches SET cleaned = true
+        WHERE NOT cleaned AND batch IN ({_OF_STORE}) AND batch IN (
+            SELECT batch FROM hub.marks
+            JOIN (SELECT hub.block(hub_id) AS block, bit_or(hub.mark(hub_id)) AS gone FROM leaving GROUP BY 1) AS l
+                USING (block)
+            WHERE bit_count(taken & gone) > 0);
+        DELETE FROM hub.batches WHERE cleaned AND parts IS NULL
+        """,
+        path=store.path,
+    )
+
+
+def _drop(session: Session, store: Store, partitions: list[str]) -> tuple[int, int]:
+    """Returns how many rows went, and how many faulty ones stay."""
+    faulty = f"SELECT hub_id FROM hub.faults WHERE batch IN ({_OF_STORE} AND active)"
+    kept = session.run(
+        f"""
+        CREATE TEMP TABLE staying ON COMMIT DROP AS
+        SELECT * FROM {store.relation} WHERE _hub_id IN (SELECT hub_id FROM leaving) AND _hub_id IN ({faulty});
+        UPDATE staying SET _kept = true
+        """,
+        path=store.path,
+    )
+    session.run(f"DELETE FROM {store.beside('rest')} USING leaving WHERE _hub_id = hub_id")
+    if partitions:
+        session.run(f"DROP TABLE {', '.join(partitions)}")
+    session.run(f"INSERT INTO {store.relation} SELECT * FROM staying")
+    return session.value("SELECT count(*) FROM leaving") - kept, kept

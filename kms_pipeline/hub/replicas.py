@@ -1,0 +1,77 @@
+"""Where logical replication writes: a table with the source's name, whose changes become rows of the hub.
+
+It keeps each key's current row, because PostgreSQL drops an update of a row that a subscriber lacks.
+"""
+
+from kms_pipeline.hub.layout import Layout, Store
+from kms_pipeline.hub.stores import fit_columns
+from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.relations import Relation, listed, quote
+from kms_pipeline.warehouse.catalog import stored_columns
+from kms_pipeline.warehouse.migrations import create_schema
+from kms_pipeline.warehouse.session import Session
+from kms_pipeline.warehouse.sql import literal
+
+
+def write_replicas(session: Session, layout: Layout) -> None:
+    """One that has left the spec keeps its rows, and passes nothing on."""
+    known = {relation for (relation,) in session.rows("SELECT relation FROM hub.replicas")}
+    for relation in known:
+        session.run(f"DROP TRIGGER IF EXISTS to_hub ON {relation}")
+    for store in layout.stores.values():
+        if store.replica:
+            relation = Relation(*store.replica.table.split("."))
+            _write_table(session, store, relation, is_known=str(relation) in known)
+            _write_trigger(session, store, relation, store.replica.on_delete)
+
+
+def _key(store: Store) -> list[str]:
+    return [name for name in store.table.key if name in store.columns]
+
+
+def _write_table(session: Session, store: Store, relation: Relation, *, is_known: bool) -> None:
+    is_new = not stored_columns(session, relation)
+    if not is_new and not is_known:
+        raise KmsError(
+            f"The replica of {store.path} would be {relation.label}, which the hub's database has already. "
+            "Drop that table, or give the hub a database of its own. Nothing was changed."
+        )
+    if is_new:
+        create_schema(session, relation.schema)
+        session.run(f"CREATE TABLE {relation} ()")
+    fit_columns(session, relation, store.columns)
+    if is_new and _key(store):
+        session.run(f"ALTER TABLE {relation} ADD PRIMARY KEY ({listed(_key(store))})")
+    session.run(
+        "INSERT INTO hub.replicas VALUES (:relation, :path) ON CONFLICT DO NOTHING",
+        relation=str(relation),
+        path=store.path,
+    )
+
+
+def _write_trigger(session: Session, store: Store, relation: Relation, on_delete: dict[str, str]) -> None:
+    insert, key = f"INSERT INTO {store.relation} ({listed(store.columns)}) VALUES", _key(store)
+    deletion = ""
+    if on_delete:
+        values = {name: f"OLD.{quote(name)}" for name in store.columns}
+        values |= {name: literal(value) for name, value in on_delete.items()}
+        moved = f"ROW({listed(key, 'OLD')}) IS DISTINCT FROM ROW({listed(key, 'NEW')})"
+        deletion = f"IF TG_OP <> 'INSERT' AND {moved} THEN {insert} ({', '.join(values.values())}); END IF;"
+        for name, value in on_delete.items():  # Here, and not when it would stop the subscription.
+            session.run(f"SELECT {literal(value)}::{store.columns[name]}")
+    body = f"""
+        BEGIN
+            {deletion}
+            IF TG_OP <> 'DELETE' THEN {insert} ({listed(store.columns, "NEW")}); END IF;
+            RETURN NULL;
+        END
+    """
+    # An ordinary trigger does not fire under replication.
+    session.run(
+        f"""
+        CREATE OR REPLACE FUNCTION {store.beside("replicate")}() RETURNS trigger LANGUAGE plpgsql AS {literal(body)};
+        CREATE TRIGGER to_hub AFTER INSERT OR UPDATE OR DELETE ON {relation}
+            FOR EACH ROW EXECUTE FUNCTION {store.beside("replicate")}();
+        ALTER TABLE {relation} ENABLE ALWAYS TRIGGER to_hub
+        """
+    )
