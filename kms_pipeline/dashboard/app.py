@@ -1,19 +1,19 @@
 """Serves the page, its data and plotly's script."""
 
+from ipaddress import ip_address
+
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kms_pipeline.dashboard.board import Board
 from kms_pipeline.dashboard.page import as_json, live_page, plotly_script
 from kms_pipeline.spec.errors import KmsError, UsageError
 from kms_pipeline.warehouse.connection import Warehouse
 
-# A site that points its own name at loopback must not read rejected rows through a visitor's browser.
-_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
@@ -39,5 +39,26 @@ def create_app(warehouse: Warehouse, dagster_url: str | None = None) -> Starlett
 
     return Starlette(
         routes=[Route("/", page), Route("/plotly.js", plotly), Route("/data/{name:path}", data)],
-        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=_HOSTS)],
+        middleware=[Middleware(_by_local_names_only)],
     )
+
+
+def _by_local_names_only(app: ASGIApp) -> ASGIApp:
+    """A site that points its own name at loopback must not read rejected rows through a visitor's browser."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        answer = app
+        if scope["type"] == "http" and _is_loopback((scope.get("server") or [""])[0]):
+            name = Request(scope).url.hostname or ""
+            if name not in ("localhost", "0.0.0.0") and not _is_loopback(name):
+                answer = PlainTextResponse("On loopback, open the dashboard as localhost or 127.0.0.1.", 400)
+        await answer(scope, receive, send)
+
+    return guarded
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        return ip_address(address).is_loopback
+    except ValueError:
+        return False

@@ -7,6 +7,7 @@ from typing import Any
 
 from kms_pipeline.dashboard.standing import Standing, news_record
 from kms_pipeline.quality.news import warnings
+from kms_pipeline.runner.plan import Planned
 from kms_pipeline.spec.secrets import redact
 from kms_pipeline.spec.topic import days_between
 from kms_pipeline.spec.workflows import Graph
@@ -40,7 +41,7 @@ def _topic(session: Session, graph: Graph, standing: Standing, first: date, last
         steps[day][workflow] = step | {"state": step["state"] or "skipped"}  # Unless it is planned, below.
     for planned in standing.steps:
         if planned.workflow.topic is graph.topic and first <= planned.day <= last:
-            state = "skipped" if planned.state == "idle" else planned.state
+            state = _state(planned)
             steps[str(planned.day)][planned.workflow.name] |= {
                 "state": state,
                 "reason": redact(planned.reason),
@@ -65,6 +66,13 @@ def _topic(session: Session, graph: Graph, standing: Standing, first: date, last
             day=item.day,
         )
     return {"steps": steps, "news": [news_record(item) for item in news], "rejects": _rejects(session, span)}
+
+
+def _state(planned: Planned) -> str:
+    """A step behind a delivery that is merely awaited must not look like a fault each morning."""
+    if planned.cause and planned.cause.state not in ("failed", "late"):
+        return "waiting"
+    return "skipped" if planned.state == "idle" else planned.state
 
 
 def _rejects(session: Session, span: dict[str, Any]) -> list[dict[str, Any]]:

@@ -32,7 +32,8 @@ def read_series(session: Session, workflow: Workflow, first: date) -> dict[str, 
     )
     bands = _by_day(
         session.rows(
-            f"SELECT data_date, key, value, expected, low, high, flagged::int FROM etl.forecasts WHERE {_OWN}",
+            f"SELECT data_date, key, value, expected, low, high, flagged::int "
+            f"FROM etl.forecasts WHERE {_OWN}",
             **own,
         ),
         ["value", "expected", "low", "high", "flagged"],

@@ -5,6 +5,7 @@ from datetime import date
 from typing import Any
 
 from kms_pipeline.dashboard.standing import Standing, news_record
+from kms_pipeline.quality.digest_memory import notify_urls, read_unsent
 from kms_pipeline.quality.digest_text import tally
 from kms_pipeline.quality.news import News, warnings
 from kms_pipeline.runner.plan import Planned
@@ -27,6 +28,9 @@ def judge_night(session: Session, project: Project, standing: Standing, last: da
     state, headline, detail = _words(session, project, standing, news, last)
     if paused := sorted(paused_topics(session) & project.graphs.keys()):
         detail += f" Rewound, and left alone until the next kms run: {', '.join(paused)}."
+    told = [name for name, graph in project.graphs.items() if notify_urls(project, graph)]
+    if stuck := sum(message.tried_at is not None for name in told for message in read_unsent(session, name)):
+        detail += f" Digests that a channel of 'notify' has not taken: {stuck:,}."
     return {
         "state": state,
         "headline": headline,

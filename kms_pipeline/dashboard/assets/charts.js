@@ -50,9 +50,12 @@ function axisOf(metric) {
   return metric === "runtime_seconds" ? { ticksuffix: " s" } : {};
 }
 
+// Many days are drawn as the peaks of whole weeks, since their weekly rhythm would fill the line.
 function sparkline(values) {
   const known = values.filter((value) => value != null);
-  const top = Math.max(...known) || 1;
-  const points = known.map((value, i) => `${(i * 110) / Math.max(known.length - 1, 1)},${21 - (19 * value) / top}`);
+  const span = known.length > 60 ? 7 * Math.ceil(known.length / 420) : 1;
+  const peaks = known.flatMap((_, i) => (i % span ? [] : Math.max(...known.slice(i, i + span))));
+  const low = Math.min(0, ...peaks), range = Math.max(...peaks) - low || 1;
+  const points = peaks.map((value, i) => `${(i * 110) / Math.max(peaks.length - 1, 1)},${21 - (19 * (value - low)) / range}`);
   return h("svg.spark", { width: 110, height: 22, "aria-hidden": "true" }, h("polyline", { points: points.join(" ") }));
 }

@@ -29,7 +29,8 @@ async function dayView(summary, choices) {
 
 function stepEntry(topic, workflow, day, step, news, rejects) {
   const dagster = document.body.dataset.dagster;
-  const facts = [step.seconds != null && duration(step.seconds), step.attempts > 1 && `${step.attempts} attempts`];
+  const skipped = step.state === "skipped";
+  const facts = skipped ? [step.reason] : [step.seconds > 0 && duration(step.seconds), step.attempts > 1 && `${step.attempts} attempts`];
   const isLayer = ["stage", "raw", "refined"].includes(workflow.kind);
   return h("li", { "data-workflow": workflow.name },
     h("div.step", {}, h("b", {}, workflow.name), badge(step.state), h("span.quiet", {}, facts.filter(Boolean).join(" · ")),
@@ -39,7 +40,7 @@ function stepEntry(topic, workflow, day, step, news, rejects) {
         step.run && (dagster
           ? h("a", { href: `${dagster}/runs/${encodeURIComponent(step.run)}` }, "Dagster run ↗")
           : h("span.quiet", { title: step.run }, `run ${step.run.slice(0, 8)}`)))),
-    step.reason && h("p.text.quiet", {}, step.reason),
+    !skipped && step.reason && h("p.text.quiet", {}, step.reason),
     news.map((item, i) => h(`div.remark.${item.state}`, {}, newsBody(item, item.command !== news[i + 1]?.command))),
     rejects.map(rejectsTable));
 }

@@ -43,14 +43,13 @@ const card = (title, ...content) => h("section.card", {}, title && h("h2", {}, t
 
 const asDate = (day) => new Date(`${day}T00:00:00Z`);
 const addDays = (day, days) => new Date(+asDate(day) + days * 864e5).toISOString().slice(0, 10);
-const dayPart = (day, part) => asDate(day).toLocaleDateString("en-GB", { timeZone: "UTC", ...part });
-const longDay = (day) => `${dayPart(day, { weekday: "short" })} ${day}`;
+const weekday = (day) => asDate(day).toUTCString().slice(0, 3);
+const month = (day) => asDate(day).toUTCString().slice(8, 11);
+const longDay = (day) => `${weekday(day)} ${day}`;
 
-function number(x) {
-  if (x == null) return "–";
-  const digits = Math.abs(x) < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 2 };
-  return x.toLocaleString("en-US", digits);
-}
+const SMALL = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
+const LARGE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 });
+const number = (x) => (x == null ? "–" : (Math.abs(x) < 1 ? SMALL : LARGE).format(x));
 
 function bytes(x) {
   if (x == null) return "–";

@@ -31,9 +31,9 @@ const subtopicsOf = (topic) => [...new Set(topic.workflows.map((workflow) => wor
 
 function grid(topics, page) {
   const roomy = topics.reduce((rows, topic) => rows + 1 + subtopicsOf(topic).length, 0) <= MOST_ROWS_UNFOLDED;
-  const heading = (day, i) => h([0, 6].includes(asDate(day).getUTCDay()) ? "th.weekend" : "th", { scope: "col", title: day },
-    h("b", {}, (i === 0 || day.endsWith("-01")) && dayPart(day, { month: "short" })),
-    h("span", {}, dayPart(day, { weekday: "short" }).slice(0, 2)), +day.slice(8));
+  const heading = (day, i) => h(weekday(day).startsWith("S") ? "th.weekend" : "th", { scope: "col", title: day },
+    h("b", {}, (i === 0 || day.endsWith("-01")) && month(day)),
+    h("span", {}, weekday(day).slice(0, 2)), +day.slice(8));
   return h("table.grid", {}, h("thead", {}, h("tr", {}, h("td"), page.days.map(heading))),
     topics.map((topic) => topicRows(topic, page, unfolded.get(topic.name) ?? roomy)));
 }

@@ -7,6 +7,7 @@ const LOSSES = [
   ["raw_filter_count", "Filtered", "The table's filter is not true for them."],
   ["raw_duplicate_count", "Same key", "Another row of the delivery has their key, and was kept."],
   ["raw_reject_count", "Rejected in raw", "They break a rule, name an unknown key or repeat one."],
+  ["refined_left_out", "Not derived", "Raw changed them, and refined's query or function did not return them."],
 ];
 const FATES = [
   ["raw_insert_count", "Inserted"], ["raw_update_count", "Updated"],
@@ -53,6 +54,10 @@ function countsByDay(series) {
       counts.set(day, { ...counts.get(day), ...Object.fromEntries(own) });
     });
   }
+  for (const day of counts.values()) {
+    const derived = day.refined_insert_count + day.refined_update_count + day.refined_unchanged_count;
+    day.refined_left_out = Math.max(day.raw_insert_count + day.raw_update_count - derived, 0) || 0;
+  }
   return counts;
 }
 
@@ -67,8 +72,7 @@ function ledger(layer, counts) {
   const lines = {
     stage: () => [line("kept", "Read from the delivery", count("download")), losses, line("total", "Staged", count("insert"))],
     raw: () => [losses, FATES.map(([key, text]) => line("kept", text, counts[key])), inTable],
-    refined: () => [line("lost", "− Identical", count("duplicate"), "The query returned the same row more than once."),
-      FATES.slice(0, 3).map(([key, text]) => line("kept", text, counts[key.replace("raw", "refined")])), inTable],
+    refined: () => [losses, FATES.slice(0, 3).map(([key, text]) => line("kept", text, counts[key.replace("raw", "refined")])), inTable],
   };
   return h("div.ledger", {}, h("h3", {}, layer), lines[layer]());
 }
@@ -89,7 +93,10 @@ function flowChart(counts) {
   lose("raw", staged);
   const changed = FATES.slice(0, 2).map(([key], i) => [fates[i], counts[key]]).filter(([source]) => source != null);
   if (counts.refined_insert_count != null && changed.length) {
-    const target = node("Passed to refined", changed.reduce((sum, [, value]) => sum + value, 0), "accent");
+    const passed = changed.reduce((sum, [, value]) => sum + value, 0);
+    const target = node("Passed to refined", passed, "accent");
+    if (counts.refined_left_out) node("Derived", passed - counts.refined_left_out, "accent", target);
+    lose("refined", target);
     links.push(...changed.map(([source, value]) => ({ source, target, value, color: colour("band") })));
   }
   const columns = (rows) => Object.fromEntries(Object.keys(rows[0] ?? {}).map((key) => [key, rows.map((row) => row[key])]));
@@ -100,9 +107,12 @@ function flowChart(counts) {
 }
 
 function lossChart(days, counts, chosenDay, toDay) {
+  // Thousands of bars are slow to draw, and too thin to tell apart.
+  const look = (color) => (days.length > 120
+    ? { stackgroup: "lost", fillcolor: color, line: { color, width: 0, shape: "hvh" } }
+    : { type: "bar", width: 0.8 * 864e5, marker: { color, line: { width: 0 } } });
   const traces = LOSSES.map(([key, name], i) => ({
-    type: "bar", name, x: days, y: days.map((day) => counts.get(day)[key]), width: 0.8 * 864e5,
-    marker: { color: SERIES_COLOURS[i], line: { width: 0 } },
+    name, x: days, y: days.map((day) => counts.get(day)[key] ?? 0), ...look(SERIES_COLOURS[i]),
   })).filter(({ y }) => y.some(Boolean));
   if (!traces.length) return nothing("No row was left out in this period.");
   const shapes = days.includes(chosenDay) ? [dayMarker(chosenDay)] : [];
