@@ -1,6 +1,7 @@
 """A project on disk with its own database, driven through the runner, or through the real `kms` command."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -136,8 +137,7 @@ class Feed:
             f"WHERE (topic, workflow, data_date) = ('{topic}', '{workflow}', '{day(number)}')"
         )
         return {
-            key.removeprefix(workflow.split("/")[0] + "_").removesuffix("_count"): value
-            for key, value in rows
+            re.sub(r"^(?:stage|raw|refined|sql)_(.*?)(?:_count)?$", r"\1", key): value for key, value in rows
         }
 
     def statuses(self, workflow, topic="t"):

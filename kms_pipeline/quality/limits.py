@@ -10,14 +10,15 @@ class LimitError(DeliveryError):
     """A fault that `--accept` lifts."""
 
 
-def check_rejects(workflow: Workflow, rejected: int, read: int, identical: int) -> None:
-    """`rejected` counts stage and raw together."""
+def check_rejects(workflow: Workflow, rejected: int, read: int, identical: int, first: str = "") -> None:
+    """`rejected` counts stage and raw together. `first` describes the first of them."""
     limit = workflow.table.max_rejects
     allowed = limit.rows(read) if limit else min(max(read * 5 // 100, 10), read - identical - 1)
     if rejected and rejected > allowed:
         raise LimitError(
             f"{rejected:,} of {read:,} rows were rejected, and max_rejects allows {allowed:,}. "
-            f"See them with: kms rejects {workflow.topic.name}/{workflow.subtopic}"
+            + (f"The first is {first.rstrip('.')}. " if first else "")
+            + f"See them with: kms rejects {workflow.topic.name}/{workflow.subtopic}"
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import date
 
 from kms_pipeline.runner.load import Listener
-from kms_pipeline.runner.plan import Planned
+from kms_pipeline.runner.plan import Hindrance, Planned
 from kms_pipeline.runner.prepare import holding_topic
 from kms_pipeline.runner.request import Report, Request
 from kms_pipeline.runner.survey import Retry, Survey
@@ -40,7 +40,8 @@ class CatchUp:
     ) -> None:
         self._warehouse, self._graphs, self._until = warehouse, graphs, until
         self._retry, self._only_stale, self._listener = retry, only_stale, listener or Listener()
-        self._given_up: set[Step] = set()
+        self.met: dict[Step, Hindrance] = {}
+        """Why steps did not load. They are not tried a second time."""
         self._asks: Counter[Step] = Counter()
         self._watched = not watching
 
@@ -59,7 +60,7 @@ class CatchUp:
                 until=self._until,
                 retry=self._retry,
                 patient=True,
-                given_up=self._given_up,
+                met=self.met,
             )
             idle, steps = self._leading(session, survey)
         for graph in self._graphs:
@@ -73,10 +74,11 @@ class CatchUp:
 
     def record(self, request: Request, report: Report) -> None:
         self._asks.update((workflow, request.day) for workflow in request.workflows)
-        self._given_up.update(
-            (outcome.workflow, outcome.day) for outcome in report.problems if outcome.result != "blocked"
-        )
-        self._given_up.update(step for step in request.steps if self._asks[step] >= _MOST_ASKS)
+        for step in (step for step in request.steps if self._asks[step] >= _MOST_ASKS):
+            self.met[step] = "failed", f"it was due again after {_MOST_ASKS} runs"
+        for outcome in report.problems:
+            if outcome.result == "waiting" or outcome.result == "late" or outcome.result == "failed":
+                self.met[outcome.workflow, outcome.day] = outcome.result, outcome.message
 
     def _leading(self, session: Session, survey: Survey) -> tuple[list[Step], list[Planned]]:
         """The idle steps at the start of the plan; then the first day that has work, with all corrections."""

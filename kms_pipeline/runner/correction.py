@@ -12,6 +12,7 @@ from kms_pipeline.runner.request import Correction
 from kms_pipeline.runner.staleness import outdate_readers
 from kms_pipeline.runner.tasks import NotThere, has_work, is_asked, stage_task, stamp_of, task_for
 from kms_pipeline.spec.errors import KmsError, PassingError
+from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.topic import ONE_DAY
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.warehouse.log import Entry, Log, Step, newest_loaded
@@ -35,15 +36,13 @@ def head_of(session: Session, graph: Graph, group: Group) -> Place:
     )
 
 
-def too_old(session: Session, load: Load, group: Group, day: date) -> KmsError | None:
-    newest = head_of(session, load.graph, group)[0]
-    if newest == date.min or day >= (
-        reach := undo_reach(session, group, newest, load.project.settings.undo_days)
-    ):
+def too_old(session: Session, project: Project, graph: Graph, group: Group, day: date) -> KmsError | None:
+    newest = head_of(session, graph, group)[0]
+    if newest == date.min or day >= (reach := undo_reach(session, group, newest, project.settings.undo_days)):
         return None
     return KmsError(
         f"{day} is too old to undo: before-images reach back to {reach} (undo_days). "
-        f"Load it all again from the archive with: kms rebuild {load.graph.topic.name} --yes"
+        f"Load it all again from the archive with: kms rebuild {graph.topic.name} --yes"
     )
 
 
@@ -100,7 +99,7 @@ class Replay:
         return head_of(session, self.graph, self.group)
 
     def _may_undo(self, session: Session, day: date) -> bool:
-        return not too_old(session, self.load, self.group, day)
+        return not too_old(session, self.load.project, self.graph, self.group, day)
 
     def _asked(self, session: Session, log: Log) -> list[Task]:
         """The steps to correct: asked for, with work to do, loaded or behind a loaded one, and not blocked."""
@@ -223,7 +222,9 @@ class Replay:
             make_tables(self.load, session, self._culprit)
         self._culprit = None
 
-    def _undo_and_replay(self, session: Session, asked: list[Task], tasks: list[Task]) -> dict[Step, int]:
+    def _undo_and_replay(
+        self, session: Session, asked: list[Task], tasks: list[Task]
+    ) -> dict[Step, int] | None:
         firsts = self._first_days(asked)
         comparison = Comparison(session, firsts)
         undo(session, firsts)

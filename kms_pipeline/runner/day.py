@@ -116,9 +116,9 @@ class DayRun:
             if self._is_settled(workflow):
                 return None
             if task:
-                raise too_old(session, load.project, self._graph, self._graph.group(member), day) or PassingError(
-                    "its correction could not start"
-                )
+                raise too_old(
+                    session, load.project, self._graph, self._graph.group(member), day
+                ) or PassingError("its correction could not start")
             log = load.read_log(session, day, day)
         task = task or stage_task(load, session, log, workflow, day)
         return task if self._has_work(session, log, task) else None

@@ -15,8 +15,8 @@ from typing import Any
 from sqlalchemy import Connection
 
 from kms_pipeline.spec.errors import KmsError
-from kms_pipeline.spec.project import Project, Settings
-from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.warehouse.connection import engine_for
+from kms_pipeline.warehouse.session import Session
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,10 @@ def describe_exception(name: str, error: BaseException, root: Path) -> str:
 def _main(name: str) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s", stream=sys.stdout)
     root, variables = Path.cwd(), os.environ
-    warehouse = Warehouse(Project(root, Settings(warehouse=variables["KMS_WAREHOUSE_URL"]), {}))
     try:
         function = load_function(name, root)
-        with warehouse.session() as session, session.transaction():
+        session = Session(engine_for(variables["KMS_WAREHOUSE_URL"]).connect())
+        with session.transaction():
             session.run("SET LOCAL TimeZone = :zone", zone=variables["KMS_TIMEZONE"])
             topic, workflow = variables["KMS_TOPIC"], variables["KMS_WORKFLOW"]
             day = date.fromisoformat(variables["KMS_DAY"])

@@ -18,7 +18,7 @@ from kms_pipeline.warehouse.session import Session
 
 
 def pull(project: Project, session: Session, stage: Workflow, day: date) -> Pin:
-    """After a kill before the acknowledgement it starts afresh; after it, the hub names the archived files."""
+    """Killed before the acknowledgement, it starts afresh; after it, the hub names the archived files."""
     archive = Archive(project)
     with batches_of(project, stage, stage.timeout) as batches:
         earlier = batches.acknowledged(day).get(day)
@@ -92,7 +92,7 @@ def _archive(archive: Archive, batches: Batches, stage: Workflow, day: date, ope
 
 def _gone(stage: Workflow, day: date, why: str) -> KmsError:
     return KmsError(
-        f"the hub's delivery {why}. Move the topic's 'start' to a day for which the hub gets a starting state "
-        f"('kms hub push --only'), or go on without it: kms skip {stage.topic.name}/{stage.subtopic} "
-        f"--day {day} --reason TEXT"
+        f"the hub's delivery {why}. Move the topic's 'start' to a day for which the hub gets "
+        "a starting state ('kms hub push --only'), or go on without it: "
+        f"kms skip {stage.topic.name}/{stage.subtopic} --day {day} --reason TEXT"
     )

@@ -14,7 +14,7 @@ from kms_pipeline.warehouse.session import Session
 
 
 def report_to_hubs(session: Session, project: Project, graph: Graph) -> None:
-    """It compares the log with what the hub has heard, so a report lost to a kill or an outage is made up for.
+    """Compares the log with what the hub has heard, and so makes up for a report lost to a kill or outage.
 
     Until then the hub keeps the rows. No load fails for it, because a correction needs no hub.
     """

@@ -3,7 +3,7 @@
 A single day and a replay of many run this same code.
 """
 
-import time
+from time import monotonic
 from collections.abc import Callable
 
 from kms_pipeline.layers import refined
@@ -31,10 +31,10 @@ def perform(load: Load, session: Session, task: Task) -> None:
     status: Status = "skipped" if task.skipped else "success"
     seconds = 0.0
     if task.pin != IDLE:
-        attempt, started = load.attempt(session, task), time.monotonic()
+        attempt, started = load.attempt(session, task), monotonic()
         with session.time_limit(workflow.timeout):
             _WORK[workflow.kind](load, session, task)
-        seconds = time.monotonic() - started
+        seconds = monotonic() - started
         if not task.accepted and not task.skipped:
             check_bounds(workflow, task.metrics)
         end_attempt(session, attempt, status)
@@ -71,7 +71,9 @@ def _stage(load: Load, session: Session, task: Task) -> None:
     staged = load_stage(session, *task.step, task.pin, load.archive, task.ledger)
     task.metrics, task.notes = staged.metrics, staged.notes
     if not task.accepted:
-        check_rejects(task.workflow, staged.rejected, staged.read, staged.identical)
+        check_rejects(
+            task.workflow, staged.rejected, staged.read, staged.identical, task.ledger.first_reject()
+        )
 
 
 def _refined(load: Load, session: Session, task: Task) -> None:

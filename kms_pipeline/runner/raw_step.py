@@ -39,7 +39,13 @@ def run_raw(load: Load, session: Session, task: Task) -> None:
     sieve.write_rejects(task.ledger)
     task.metrics = {"raw_reject_count": sieve.counts["reject"]}
     if sieve.counts["reject"] and not task.accepted:
-        check_rejects(workflow, staged.rejected + sieve.counts["reject"], staged.read, staged.identical)
+        check_rejects(
+            workflow,
+            staged.rejected + sieve.counts["reject"],
+            staged.read,
+            staged.identical,
+            task.ledger.first_reject(),
+        )
     _delete(task, raw, sieve, staged)
     embryos = write_raw(raw, sieve.rows, staged)
     rows = _day_rows(task, raw, sieve)

@@ -16,7 +16,7 @@ from kms_pipeline.warehouse import shapes
 from kms_pipeline.warehouse.catalog import stored_columns
 from kms_pipeline.warehouse.connection import Warehouse
 from kms_pipeline.warehouse.entries import mark_rewound
-from kms_pipeline.warehouse.log import Log, Step, newest_loaded, read_log
+from kms_pipeline.warehouse.log import Log, newest_loaded, read_log
 from kms_pipeline.warehouse.session import Session
 from kms_pipeline.warehouse.topics import set_paused, set_undo_reach
 
@@ -32,7 +32,7 @@ def rewind(warehouse: Warehouse, graph: Graph, to: date, listener: Listener) -> 
         load.transaction(session, undone, correcting=True),
     ):
         for group in graph.groups:
-            if error := too_old(session, load, group, first):
+            if error := too_old(session, load.project, graph, group, first):
                 raise error
         loaded = [
             step for step, entry in read_log(session, graph.values(), first).entries.items() if entry.loaded
@@ -97,7 +97,7 @@ class _Rebuild(Replay):
     def _prepare(self, session: Session, tasks: list[Task]) -> None:
         self._check_archive(tasks)
 
-    def _undo_and_replay(self, session: Session, asked: list[Task], tasks: list[Task]) -> dict[Step, int]:
+    def _undo_and_replay(self, session: Session, asked: list[Task], tasks: list[Task]) -> None:
         for workflow in self.group:
             names = Relations.of(workflow)
             if workflow.kind == "raw":
@@ -114,4 +114,3 @@ class _Rebuild(Replay):
         set_undo_reach(session, self.group, None)
         self._make_tables(session, tasks)
         self._replay(session, tasks)
-        return {}

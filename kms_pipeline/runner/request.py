@@ -33,6 +33,13 @@ class Request:
     def workflows(self) -> list[Workflow]:
         return [workflow for workflow in self.graph.values() if (workflow, self.day) in self.steps]
 
+    @property
+    def picks_custom_code(self) -> bool:
+        """Whoever picks nothing but functions and commands means them to run, also a second time."""
+        picked = {workflow for workflow, _ in self.steps}
+        custom = all(workflow.kind in ("python", "command") for workflow in picked)
+        return not self.unattended and custom and len(picked) < len(self.graph)
+
 
 def steps_of(workflows: Iterable[Workflow], days: Iterable[date]) -> frozenset[Step]:
     chosen = list(workflows)
@@ -75,8 +82,8 @@ class Correction:
     """One undo and replay."""
 
     replayed: list[Step]
-    changed_rows: dict[Step, int]
-    """Only the steps whose rows came out differently."""
+    changed_rows: dict[Step, int] | None
+    """Only the steps whose rows came out differently. A rebuild does not compare."""
     stale: list[Step]
     not_repeated: list[Step]
 

@@ -17,14 +17,9 @@ def outdate_readers(
 
     A group's own members are left out: they are replayed with it.
     """
-    readers = dict.fromkeys(_later_topics(project, graph), min(changed.values()))
-    for workflow in graph.values():
-        days = [day for other, day in changed.items() if _reads(graph, workflow, other)]
-        if days and workflow.kind != "stage":
-            readers[workflow] = min(days)
     stale: list[Step] = []
     left: list[Step] = []
-    for workflow, first in readers.items():
+    for workflow, first in readers_of(project, graph, changed).items():
         if workflow.repeats:
             stale += mark_stale(session, [workflow], first, last)
         else:
@@ -33,6 +28,16 @@ def outdate_readers(
                 (step for step, entry in entries.items() if entry.loaded), key=lambda step: step[1]
             )
     return stale, left
+
+
+def readers_of(project: Project, graph: Graph, changed: Mapping[Workflow, date]) -> dict[Workflow, date]:
+    """Each with the first day on which it has read one of the changed workflows."""
+    readers = dict.fromkeys(_later_topics(project, graph), min(changed.values()))
+    for workflow in graph.values():
+        days = [day for other, day in changed.items() if _reads(graph, workflow, other)]
+        if days and workflow.kind != "stage":
+            readers[workflow] = min(days)
+    return readers
 
 
 def _reads(graph: Graph, reader: Workflow, changed: Workflow) -> bool:

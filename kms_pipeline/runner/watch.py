@@ -21,7 +21,12 @@ def watch(session: Session, project: Project, graph: Graph) -> None:
     """Looks back `undo_days`, and reads a file only if its name, size or time has changed."""
     report_to_hubs(session, project, graph)
     for stage in graph.values():
-        if stage.kind == "stage" and stage.enabled and stage.table.file and not graph.topic.hub_of(stage.table):
+        if (
+            stage.kind == "stage"
+            and stage.enabled
+            and stage.table.file
+            and not graph.topic.hub_of(stage.table)
+        ):
             # An outage hides a changed file only until the next look. It is the load that reports it.
             with suppress(KmsError):
                 _watch_table(session, project, graph, stage)

@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import psycopg2
@@ -12,9 +12,11 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from kms_pipeline.spec.errors import KmsError, PassingError, UsageError
-from kms_pipeline.spec.project import Project
 from kms_pipeline.warehouse import cluster
 from kms_pipeline.warehouse.session import Session
+
+if TYPE_CHECKING:  # The child process of a `python` workflow connects without reading the spec.
+    from kms_pipeline.spec.project import Project
 
 OLDEST_SERVER = 15
 
@@ -51,10 +53,24 @@ def driver_url(text: str) -> URL:
     return url.set(drivername="postgresql+psycopg2")
 
 
+def engine_for(text: str) -> Engine:
+    url = driver_url(text)
+    engine = create_engine(
+        url.update_query_dict({**_CONNECT_DEFAULTS, **url.query}),
+        isolation_level="AUTOCOMMIT",
+        pool_pre_ping=True,
+        pool_use_lifo=True,
+        max_overflow=-1,
+        use_native_hstore=False,
+    )
+    event.listen(engine, "connect", _set_up)
+    return engine
+
+
 class Warehouse:
     """The configured server, or else the project's private cluster. It connects when first used."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: "Project") -> None:
         self.project = project
         self._engine: Engine | None = None
         self._creating = threading.Lock()
@@ -68,16 +84,7 @@ class Warehouse:
     def engine(self) -> Engine:
         with self._creating:
             if self._engine is None:
-                url = driver_url(self.url)
-                self._engine = create_engine(
-                    url.update_query_dict({**_CONNECT_DEFAULTS, **url.query}),
-                    isolation_level="AUTOCOMMIT",
-                    pool_pre_ping=True,
-                    pool_use_lifo=True,
-                    max_overflow=-1,
-                    use_native_hstore=False,
-                )
-                event.listen(self._engine, "connect", _set_up)
+                self._engine = engine_for(self.url)
             return self._engine
 
     @contextmanager

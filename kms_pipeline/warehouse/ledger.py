@@ -16,6 +16,7 @@ _COLUMNS = {
     "findings": "topic, workflow, data_date, table_name, rule, severity, row_key",
 }
 _IN_MEMORY = 4 << 20
+_SHOWN = 65_536  # bytes that hold at least the reason of the first reject
 
 
 class Ledger:
@@ -46,6 +47,14 @@ class Ledger:
             **step_values(self._workflow, self._day),
             **values,
         )
+
+    def first_reject(self) -> str:
+        spool = self._spools["rejects"]
+        spool.seek(0)
+        start = spool.read(_SHOWN).decode(errors="ignore")
+        spool.seek(0, io.SEEK_END)
+        file, line, column, reason = next(csv.reader(io.StringIO(start, newline="")), [""] * 8)[4:8]
+        return f"{file}:{line}: {column}{': ' * bool(column)}{reason}"
 
     def write(self, session: Session, *, loaded: bool) -> None:
         """Those of a load that failed stand beside those of the loaded day, until the next attempt."""

@@ -97,7 +97,10 @@ class Reading:
         for name, convention in conventions.items():
             convention.hear(name, cleaned[name].groups, block.lines)
         answers = {name: one.answer(name, cleaned[name].groups) for name, one in conventions.items()}
-        return {r.name: r.finish(cleaned[r.name], answers.get(r.name, ANY)) for r in self._readers}
+        return {
+            r.name: r.finish(cleaned[r.name], answers.get(r.name, ANY), absent=r.name not in block.cells)
+            for r in self._readers
+        }
 
     def _batch(self, block: Block) -> Batch:
         count, outcomes = len(block.lines), self._outcomes(block)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sqlalchemy import text
 
-from kms_pipeline.runner.functions import Context
+from kms_pipeline import Context
 
 REPORTS = Path(__file__).parent / "reports"
 REVENUE = text(

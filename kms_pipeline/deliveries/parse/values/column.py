@@ -44,6 +44,7 @@ class ColumnReader:
         self.name = name
         self._column = column
         self._nulls = format_.null_values
+        self._is_key = is_key
         self._required = column.required or is_key
         self._zone = zone
         self.spelled: NumberType | MomentType | None = None
@@ -69,7 +70,8 @@ class ColumnReader:
             texts, native = arrays.overwrite(texts, [(rows, values)]), native | mapped
         return Cleaned(texts, list(self.spelled.groups(texts, native)) if self.spelled else [])
 
-    def finish(self, cleaned: Cleaned, answer: str) -> Outcome:
+    def finish(self, cleaned: Cleaned, answer: str, *, absent: bool) -> Outcome:
+        """A file that may lack a column, and does, is not held to `required`."""
         texts = cleaned.texts
         typed = self._convert(cleaned, answer)
         literals = arrays.overwrite(texts, typed.rewritten)
@@ -87,7 +89,7 @@ class ColumnReader:
         for rows, reason in () if forgiven else typed.faults:
             for row, value in zip(rows.tolist(), arrays.take(texts, rows).to_pylist(), strict=True):
                 reasons.setdefault(row, f"{quoted(value)} {reason}")
-        if self._required and not has_default:
+        if self._required and not has_default and (self._is_key or not absent):
             reasons |= dict.fromkeys(np.flatnonzero(empty).tolist(), "is empty, but a value is required")
         defaulted = (empty & has_default) | (invalid & forgiven)
         return Outcome(arrays.replace(literals, empty | invalid, self._default), defaulted, reasons)

@@ -1,0 +1,127 @@
+"""Executes a series of requests as Dagster runs, behind a progress bar.
+
+The load runs in a thread of its own and at most one day ahead of its Dagster run. So the warehouse works
+while Dagster is imported and while it records events, which is most of what Dagster costs.
+"""
+
+import sys
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from queue import Empty, Queue
+from typing import Protocol
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from kms_pipeline.cli.words import harmless
+from kms_pipeline.runner.day import DayRun
+from kms_pipeline.runner.load import Listener
+from kms_pipeline.runner.request import Report, Request
+from kms_pipeline.spec.workflows import Graph
+from kms_pipeline.warehouse.connection import Warehouse
+
+Started = tuple[Request, str, Future[Report]]
+
+
+class Series(Protocol):
+    def next_request(self) -> Request | None: ...
+
+    def record(self, request: Request, report: Report) -> None: ...
+
+
+class ProgressBar(Listener):
+    """Is drawn on a terminal only."""
+
+    def __init__(self) -> None:
+        columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+        self.bar = Progress(
+            *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+        )
+        self.days = self.bar.add_task("starting", total=None)
+        self._replay = self.bar.add_task("", visible=False)
+
+    def say(self, line: str) -> None:
+        self.bar.console.print(harmless(line), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def progress(self, what: str, done: int, total: int) -> None:
+        self.bar.update(self._replay, description=what, completed=done, total=total, visible=done < total)
+
+
+@contextmanager
+def progress_bar() -> Iterator[ProgressBar]:
+    listener = ProgressBar()
+    with listener.bar:
+        yield listener
+
+
+def execute(warehouse: Warehouse, graphs: Sequence[Graph], series: Series, progress: ProgressBar) -> Report:
+    loader = _Loader(warehouse, series, progress)
+    # The import below holds the interpreter's lock, which the load needs between its calls into C.
+    sys.setswitchinterval(0.0005)
+    with ThreadPoolExecutor(1, thread_name_prefix="load") as pool:
+        loading = pool.submit(loader.run)
+        try:
+            from kms_pipeline.defs.launch import Launcher
+
+            started = loader.started.get()
+            if not started:
+                loading.result()  # An unreachable warehouse is the load's to report, not Dagster's.
+            with Launcher(warehouse) as launcher:
+                while started:
+                    launcher.execute(*started)
+                    started = loader.started.get()
+                report = loading.result()
+                launcher.show_missed(graphs)
+            return report
+        finally:
+            loader.stop(loading)
+
+
+def show_in_dagster(warehouse: Warehouse, graphs: Sequence[Graph]) -> None:
+    from kms_pipeline.defs.launch import Launcher
+
+    with Launcher(warehouse) as launcher:
+        launcher.show_missed(graphs)
+
+
+class _Loader:
+    def __init__(self, warehouse: Warehouse, series: Series, progress: ProgressBar) -> None:
+        self._warehouse, self._series, self._progress = warehouse, series, progress
+        self.started: Queue[Started | None] = Queue(maxsize=1)
+        self._current: DayRun | None = None
+        self._stopped = False
+
+    def run(self) -> Report:
+        total, bar = Report(), self._progress.bar
+        try:
+            while not self._stopped and (request := self._series.next_request()):
+                bar.update(self._progress.days, description=f"{request.graph.topic.name} {request.day}")
+                self._current = run = DayRun(self._warehouse, request, str(uuid.uuid4()), self._progress)
+                future: Future[Report] = Future()
+                self.started.put((request, run.run_id, future))
+                if self._stopped:
+                    break
+                try:
+                    future.set_result(run.execute())
+                except BaseException as error:
+                    future.set_exception(error)
+                    raise
+                self._series.record(request, future.result())
+                total.add(future.result())
+                bar.advance(self._progress.days)
+        finally:
+            self.started.put(None)
+        return total
+
+    def stop(self, loading: Future[Report]) -> None:
+        """After Ctrl-C or a fault of Dagster's: rolls back what runs, and waits for the thread."""
+        self._stopped = True
+        while not loading.done():
+            if self._current:
+                self._current.stop()
+            try:
+                self.started.get(timeout=0.1)
+            except Empty:
+                continue

@@ -1,0 +1,164 @@
+"""The commands that change the warehouse: `run`, `skip`, `rewind` and `rebuild`."""
+
+from datetime import UTC, date, datetime
+from typing import Annotated
+
+import typer
+
+from kms_pipeline.cli.arguments import ProjectOption, TableArgument, TopicsArgument, read_day
+from kms_pipeline.spec.errors import UsageError
+from kms_pipeline.spec.topic import Topic, days_between
+
+app = typer.Typer()
+
+Yes = Annotated[bool, typer.Option("--yes", help="Really do it.")]
+
+
+def _flag(name: str, text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(name, help=text)
+    return option
+
+
+@app.command()
+def run(
+    topics: TopicsArgument = None,
+    until: Annotated[str | None, typer.Option(metavar="DAY", help="Stop after this day.")] = None,
+    day: Annotated[
+        list[str] | None, typer.Option(metavar="DAY[..DAY]", help="Run these days, loaded or not.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A workflow (raw/orders) or a subtopic (orders).")
+    ] = None,
+    file: Annotated[
+        str | None, typer.Option(metavar="F", help="Load this file as the day's delivery.")
+    ] = None,
+    full: Annotated[bool, _flag("--full", "The file holds all rows: delete the keys that it lacks.")] = False,
+    force: Annotated[bool, _flag("--force", "Load again what is unchanged.")] = False,
+    accept: Annotated[
+        bool, _flag("--accept", "Lift the limits and 'error' findings for these days.")
+    ] = False,
+    refetch: Annotated[bool, _flag("--refetch", "Ask a query again.")] = False,
+    dry_run: Annotated[bool, _flag("--dry-run", "List what would be touched, and stop.")] = False,
+    project: ProjectOption = None,
+) -> None:
+    """Run all that is due, or the days that you name, as Dagster runs."""
+    from kms_pipeline.cli import runs
+    from kms_pipeline.runner.request import Request, choose_workflows, steps_of
+    from kms_pipeline.spec.project import load_project
+
+    loaded = load_project(project)
+    graphs = loaded.select(topics)
+    if not day:
+        given = {
+            "only": only,
+            "file": file,
+            "full": full,
+            "force": force,
+            "accept": accept,
+            "refetch": refetch,
+        }
+        for option in (name for name, value in given.items() if value):
+            raise UsageError(f"--{option} goes with --day: kms run TOPIC --day DAY --{option}")
+        raise typer.Exit(runs.run_due(loaded, graphs, read_day(until) if until else None, dry=dry_run))
+    if len(graphs) != 1 or until:
+        raise UsageError("--day takes one topic and no --until: kms run TOPIC --day DAY[..DAY]")
+    days = sorted({one for span in day for one in _days(graphs[0].topic, span)})
+    workflows = choose_workflows(graphs[0], only or ())
+    stages = [workflow for workflow in workflows if workflow.kind == "stage"]
+    if file and (len(days) > 1 or len(stages) != 1):
+        raise UsageError(
+            "--file is one table's delivery for one day: kms run TOPIC --day DAY --only TABLE --file F"
+        )
+    if full and not (file and stages[0].table.key):
+        raise UsageError("--full goes with --file, for a table with a key.")
+    request = Request(
+        graphs[0],
+        days[0],
+        steps_of(workflows, days),
+        accept=accept,
+        force=force,
+        refetch=refetch,
+        file=file,
+        full=full,
+    )
+    raise typer.Exit(runs.run_days(loaded, request, dry=dry_run))
+
+
+@app.command()
+def skip(
+    table: TableArgument,
+    day: Annotated[str, typer.Option(metavar="DAY[..DAY]", help="The day to pass over.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the log.")],
+    project: ProjectOption = None,
+) -> None:
+    """Count a day as loaded with no change. A loaded day is taken out again."""
+    from kms_pipeline.cli import runs
+    from kms_pipeline.runner.request import Request, steps_of
+    from kms_pipeline.spec.project import load_project
+
+    loaded = load_project(project)
+    stage = loaded.table(table)
+    graph, days = loaded.graph(stage.topic.name), _days(stage.topic, day)
+    layers = [
+        workflow for workflow in graph.values() if workflow.is_layer and workflow.subtopic == stage.subtopic
+    ]
+    raise typer.Exit(runs.skip_days(loaded, Request(graph, days[0], steps_of(layers, days), skip=reason)))
+
+
+@app.command()
+def rewind(
+    topic: Annotated[str, typer.Argument(metavar="TOPIC")],
+    to: Annotated[str, typer.Option(metavar="DAY", help="The last day that stays.")],
+    yes: Yes = False,
+    project: ProjectOption = None,
+) -> None:
+    """Take a topic back to the end of a day. The sensor leaves it alone until the next 'kms run'."""
+    from kms_pipeline.cli import runs
+    from kms_pipeline.spec.project import load_project
+
+    loaded = load_project(project)
+    graph, day = loaded.graph(topic), read_day(to)
+    if not yes:
+        raise UsageError(
+            f"This takes every day after {day} out of the tables of {topic}. Add --yes to go ahead."
+        )
+    runs.rewind_topic(loaded, graph, day)
+
+
+@app.command()
+def rebuild(
+    target: Annotated[str, typer.Argument(metavar="TOPIC[/TABLE]")],
+    yes: Yes = False,
+    project: ProjectOption = None,
+) -> None:
+    """Load everything again from the archive, under today's spec."""
+    from kms_pipeline.cli import runs
+    from kms_pipeline.spec.project import load_project
+
+    loaded = load_project(project)
+    topic, _, name = target.partition("/")
+    graph = loaded.graph(topic)
+    groups = graph.groups
+    if name:
+        is_sql = name in graph and graph[name].kind == "sql"
+        groups = [graph.group(graph[name] if is_sql else graph.layer("raw", loaded.table(target)))]
+    if not yes:
+        names = ", ".join(workflow.name for group in groups for workflow in group)
+        raise UsageError(
+            f"This empties {names} and loads them again from the archive. Add --yes to go ahead."
+        )
+    raise typer.Exit(runs.rebuild_groups(loaded, graph, groups))
+
+
+def _days(topic: Topic, span: str) -> list[date]:
+    first, dots, last = span.partition("..")
+    first_day, last_day = read_day(first), read_day(last if dots else first)
+    if last_day < first_day:
+        raise UsageError(f"{span} runs backwards. Write the earlier day first.")
+    if first_day < topic.start:
+        raise UsageError(f"{first_day} is before the start of {topic.name}, {topic.start}.")
+    if topic.end and last_day > topic.end:
+        raise UsageError(f"{last_day} is after the end of {topic.name}, {topic.end}.")
+    if last_day > (due := topic.last_due_day(datetime.now(UTC))):
+        raise UsageError(f"{last_day} is not due yet. The last due day of {topic.name} is {due}.")
+    return days_between(first_day, last_day)

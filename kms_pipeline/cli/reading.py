@@ -1,0 +1,180 @@
+"""The commands that only read: `validate`, `plan`, `status`, `rejects`, `deliveries` and `sql`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kms_pipeline.cli.arguments import (
+    JsonOption,
+    ProjectOption,
+    TableArgument,
+    TopicsArgument,
+    print_json,
+    read_day,
+)
+from kms_pipeline.cli.words import count, print_table, tell
+from kms_pipeline.spec.project import Project, load_project
+
+if TYPE_CHECKING:
+    from kms_pipeline.warehouse.session import Session
+
+app = typer.Typer()
+
+DayOption = Annotated[str | None, typer.Option("--day", metavar="DAY", help="Only this day.")]
+
+
+@contextmanager
+def _session(project: Project) -> Iterator["Session"]:
+    from kms_pipeline.warehouse.connection import Warehouse
+    from kms_pipeline.warehouse.migrations import migrate
+
+    with Warehouse(project).session() as session:
+        migrate(session)
+        yield session
+
+
+@app.command()
+def validate(project: ProjectOption = None, as_json: JsonOption = False) -> None:
+    """Check the specs, with no database."""
+    graphs = load_project(project).graphs
+    if as_json:
+        print_json({"valid": True, "topics": {name: list(graph) for name, graph in graphs.items()}})
+        return
+    for name, graph in graphs.items():
+        tell(f"{name}: {count(len(graph.topic.tables), 'table')}, {count(len(graph), 'workflow')}")
+    tell(
+        "The specs are valid."
+        if graphs
+        else "There is no topic yet. Draft one with: kms add TOPIC TABLE --file F"
+    )
+
+
+@app.command()
+def plan(
+    topics: TopicsArgument = None,
+    until: Annotated[str | None, typer.Option(metavar="DAY", help="Stop after this day.")] = None,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what would run, what is blocked and why."""
+    from kms_pipeline.cli.overview import show_plan
+
+    loaded = load_project(project)
+    graphs, last = loaded.select(topics), read_day(until) if until else None
+    with _session(loaded) as session:
+        show_plan(session, loaded, graphs, last, as_json=as_json)
+
+
+@app.command()
+def status(
+    topics: TopicsArgument = None,
+    days: Annotated[int, typer.Option(min=1, max=36500, metavar="N", help="How many days to show.")] = 14,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the grid of days, and the first cause of whatever has not loaded."""
+    from kms_pipeline.cli.overview import show_status
+
+    loaded = load_project(project)
+    graphs = loaded.select(topics)
+    with _session(loaded) as session:
+        raise typer.Exit(show_status(session, loaded, graphs, days, as_json=as_json))
+
+
+@app.command()
+def rejects(
+    table: TableArgument,
+    day: DayOption = None,
+    limit: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many to show, newest day first.")
+    ] = 1000,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the rows that were set aside, also those of a load that failed."""
+    loaded = load_project(project)
+    stage, only = loaded.table(table), read_day(day) if day else None
+    with _session(loaded) as session:
+        found = session.records(
+            """
+            SELECT data_date, file, line, column_name, reason, record, loaded FROM etl.rejects
+            WHERE topic = :topic AND table_name = :table AND (:day IS NULL OR data_date = :day)
+            ORDER BY data_date DESC, loaded, file, line LIMIT :limit + 1
+            """,
+            topic=stage.topic.name,
+            table=stage.subtopic,
+            day=only,
+            limit=limit,
+        )
+    if as_json:
+        print_json(found[:limit])
+    elif found:
+        rows = (
+            [*list(row.values())[:-1], "" if row["loaded"] else "(the load failed)"] for row in found[:limit]
+        )
+        print_table(["day", "file", "line", "column", "reason", "record", ""], rows)
+    else:
+        tell("No row was rejected.")
+    if len(found) > limit:
+        tell(f"There are more than these {limit:,}. Raise --limit, or name a --day.", err=True)
+
+
+@app.command()
+def deliveries(
+    table: TableArgument, day: DayOption = None, project: ProjectOption = None, as_json: JsonOption = False
+) -> None:
+    """List the archived versions of a table's deliveries, and which are pinned."""
+    from datetime import date
+
+    from kms_pipeline.deliveries.archive import Archive
+    from kms_pipeline.warehouse.log import read_log
+
+    loaded = load_project(project)
+    stage, only = loaded.table(table), read_day(day) if day else None
+    with _session(loaded) as session:
+        log = read_log(session, [stage], only or date.min, only or date.max)
+    archive = Archive(loaded)
+    found = [
+        {
+            "data_date": on,
+            "name": part.name,
+            "size": part.size,
+            "pinned": bool((pin := log[stage, on].pin) and part.sha256 in pin.checksums),
+            "checksum": part.sha256,
+            "path": archive.locate(part),
+        }
+        for on, part in archive.versions(stage.topic.name, stage.subtopic, only)
+    ]
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = (
+            {**row, "pinned": "pinned" * bool(row["pinned"]), "checksum": str(row["checksum"])[:12]}
+            for row in found
+        )
+        print_table(["day", "name", "bytes", "", "sha256", "path"], (list(row.values()) for row in rows))
+    else:
+        tell("Nothing is archived.")
+
+
+@app.command()
+def sql(
+    query: Annotated[str, typer.Argument(metavar="QUERY")],
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a query on the warehouse."""
+    with _session(load_project(project)) as session, session.cursor() as cursor:
+        cursor.execute(query)
+        names = [column.name for column in cursor.description or ()]
+        rows, done = (cursor.fetchall() if cursor.description else []), cursor.statusmessage
+    if as_json:
+        # Two columns may share a name, and neither may get lost.
+        names = [f"{name}_{i + 1}" if name in names[:i] else name for i, name in enumerate(names)]
+        print_json([dict(zip(names, row, strict=True)) for row in rows])
+    elif names:
+        print_table(names, rows)
+    else:
+        tell(done or "")

@@ -1,0 +1,146 @@
+"""What a command has done and what is left, in words, and as an exit status."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from kms_pipeline.cli.words import COLOURS, by_workflow, count, path_of, print_table, spans, tell
+from kms_pipeline.runner.plan import Planned
+from kms_pipeline.runner.request import Correction, Outcome, Report
+from kms_pipeline.warehouse.log import Step
+
+WAITING = 3
+
+_COLUMNS = {
+    "read": ("stage_download",),
+    "inserted": ("raw_insert",),
+    "updated": ("raw_update",),
+    "unchanged": ("raw_unchanged",),
+    "duplicate": ("stage_duplicate", "raw_duplicate"),
+    "filtered": ("raw_filter",),
+    "rejected": ("stage_reject", "raw_reject"),
+    "deleted": ("raw_delete",),
+}
+_MOST_LINES = 12
+
+
+def exit_status(states: Iterable[str]) -> int:
+    """For the states of the steps that are left, with a blocked one's first cause in its place."""
+    left = set(states) - {"due", "stale", "idle", "running"}
+    return 0 if not left else WAITING if left == {"waiting"} else 1
+
+
+def print_report(report: Report) -> None:
+    ran = [
+        outcome
+        for outcome in report.outcomes.values()
+        if outcome.result in ("success", "skipped") and outcome.metrics
+    ]
+    done = [outcome for outcome in report.outcomes.values() if outcome.result == "success"]
+    for topic in dict.fromkeys(outcome.workflow.topic.name for outcome in [*done, *ran]):
+        days = {outcome.day for outcome in [*done, *ran] if outcome.workflow.topic.name == topic}
+        tell(f"{topic}: ran {count(len(days), 'day')}, {spans(days)}", "green")
+    _print_counts(ran)
+    if report.outcomes and not done and not ran and not report.problems:
+        tell("Nothing has changed since these days were loaded. --force loads them again.")
+    notes = list(
+        dict.fromkeys(f"{path_of(o.workflow)}: {note}" for o in report.outcomes.values() for note in o.notes)
+    )
+    _print_some(notes, "yellow")
+    for correction in report.corrections:
+        print_correction(correction)
+
+
+def _print_counts(outcomes: Sequence[Outcome]) -> None:
+    totals: dict[str, Counter[str]] = {}
+    for outcome in sorted(
+        outcomes, key=lambda outcome: (outcome.workflow.topic.name, outcome.workflow.subtopic)
+    ):
+        if outcome.workflow.kind in ("stage", "raw"):
+            total = totals.setdefault(f"{outcome.workflow.topic.name}/{outcome.workflow.subtopic}", Counter())
+            total.update({key: int(value or 0) for key, value in outcome.metrics.items()})
+    if totals:
+        rows = [
+            (table, *(sum(total[f"{key}_count"] for key in keys) for keys in _COLUMNS.values()))
+            for table, total in totals.items()
+        ]
+        print_table(["table", *_COLUMNS], rows)
+
+
+def print_correction(correction: Correction) -> None:
+    if correction.replayed:
+        tell(f"Corrected: replayed {spans(day for _, day in correction.replayed)}.")
+    if correction.changed_rows is not None:
+        for day in sorted({day for _, day in correction.changed_rows}):
+            changes = (
+                f"{count(rows, 'row')} in {w.name}"
+                for (w, d), rows in correction.changed_rows.items()
+                if d == day
+            )
+            tell(f"  {day} changed by {', '.join(changes)}")
+        if not correction.changed_rows:
+            tell("  No row came out differently.")
+    print_readers(correction.stale, correction.not_repeated)
+
+
+def print_readers(stale: list[Step], not_repeated: list[Step]) -> None:
+    for topic in dict.fromkeys(workflow.topic.name for workflow, _ in stale):
+        own = [step for step in stale if step[0].topic.name == topic]
+        names = ", ".join(workflow.name for workflow in by_workflow(own))
+        tell(f"  Made stale, to run again: {names} of {topic}, {spans(day for _, day in own)}")
+    for workflow, days in by_workflow(not_repeated).items():
+        span = spans({min(days), max(days)}).replace(", ", "..")
+        tell(
+            f"  Not repeated: {path_of(workflow)}, {spans(days)}. "
+            f"To repeat it: kms run {workflow.topic.name} --day {span} --only {workflow.name}",
+            "yellow",
+        )
+
+
+def print_problems(outcomes: Sequence[Outcome]) -> None:
+    """Each cause once, with the steps that share it."""
+    causes: dict[tuple[str, str], list[Outcome]] = {}
+    for outcome in outcomes:
+        causes.setdefault((outcome.result, outcome.message), []).append(outcome)
+    own = [message for result, message in causes if result != "blocked"]
+    for (result, message), same in causes.items():
+        names = ", ".join(dict.fromkeys(path_of(outcome.workflow) for outcome in same))
+        told = result == "blocked" and any(cause in message for cause in own)
+        reason = " by that" if told else f": {message}"
+        tell(
+            f"{names} of {spans(outcome.day for outcome in same)} {result}{reason}", COLOURS[result], err=True
+        )
+
+
+def print_left(steps: Sequence[Planned], *, err: bool = False) -> None:
+    """Each first cause once, with what it blocks."""
+    blocked: dict[Planned, list[Planned]] = {
+        step: [] for step in steps if not step.can_run and not step.cause
+    }
+    for step in steps:
+        if step.cause:
+            blocked.setdefault(step.cause, []).append(step)
+    for cause, others in list(blocked.items())[: 4 * _MOST_LINES]:
+        tell(cause.sentence, COLOURS.get(cause.state), err=err)
+        if others:
+            names = [path_of(workflow) for workflow in by_workflow(step.step for step in others)]
+            shown = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+            tell(f"  blocked by it: {shown}, {spans(step.day for step in others)}", err=err)
+    if len(blocked) > 4 * _MOST_LINES:
+        tell(f"... and {len(blocked) - 4 * _MOST_LINES:,} more. See them all with: kms plan --json", err=err)
+
+
+def print_resent(steps: Iterable[Step]) -> None:
+    for stage, days in by_workflow(steps).items():
+        span = spans({min(days), max(days)}).replace(", ", "..")
+        tell(
+            f"{stage.topic.name}/{stage.subtopic}: the delivery of {spans(days)} has changed since it was loaded. "
+            f"To load it: kms run {stage.topic.name} --day {span}",
+            "yellow",
+        )
+
+
+def _print_some(lines: Sequence[str], colour: str) -> None:
+    for line in lines[:_MOST_LINES]:
+        tell(line, colour)
+    if len(lines) > _MOST_LINES:
+        tell(f"... and {len(lines) - _MOST_LINES:,} more, in the column 'notes' of etl.etl_log")

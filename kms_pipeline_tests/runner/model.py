@@ -1,0 +1,123 @@
+"""What a clean load of shops and sales must give, in plain Python that shares nothing with the product."""
+
+from collections import Counter
+
+SPEC = """
+tables:
+  shops:
+    file: "shops_{date}.csv"
+    key: [shop]
+    delivery: full
+    history: true
+    surrogate_key: shop_sk
+    max_deletes: 100%
+    max_rejects: 100%
+    columns: {shop: integer, size: integer}
+    refined: {sql: "SELECT shop, size / 2 AS half FROM changed WHERE size IS DISTINCT FROM 3"}
+  sales:
+    file: "sales_{date}.csv"
+    key: [sale]
+    delivery: delta
+    history: true
+    max_rejects: 100%
+    filter: sale > 0
+    delete_when: size = 0
+    columns:
+      sale: integer
+      size: integer
+      shop: {type: integer, references: {table: shops, as: shop_sk}}
+    refined: {columns: {half: size / 2}, drop: [size, shop, shop_sk]}
+"""
+HEADERS = {"shops": "shop,size", "sales": "sale,size,shop"}
+BAD = "x"
+
+
+class Table:
+    def __init__(self):
+        self.raw = {}  # key -> (values, day); values is None for an embryo or the singleton
+        self.refined = {}  # key -> (half, is real, day)
+        self.history = []  # [key, values, from, to]
+
+    def real(self):
+        return {key for key, (values, _) in self.raw.items() if values is not None}
+
+    def close(self, key, day):
+        for version in self.history:
+            if version[0] == key and version[3] is None:
+                version[3] = day
+
+
+class Model:
+    def __init__(self, days):
+        """Each day maps a table to its rows, or to None where it is skipped."""
+        self.tables = {"shops": Table(), "sales": Table()}
+        self.counts = {}
+        for day, delivered in enumerate(days, start=1):
+            for name in self.tables:
+                self.counts[name, day] = Counter()
+                self._raw(name, day, delivered[name])
+            for name in self.tables:
+                self._refined(name, day)
+
+    def _raw(self, name, day, rows):
+        table, counts = self.tables[name], self.counts[name, day]
+        good = [row for row in rows or () if BAD not in row]
+        distinct = list(dict.fromkeys(reversed(good)))[::-1]
+        counts.update(stage_download=len(rows or ()), stage_reject=len(rows or ()) - len(good))
+        counts.update(
+            stage_insert=len(distinct),
+            stage_duplicate=len(good) - len(distinct),
+            raw_before=len(table.real()),
+        )
+        passed = [row for row in distinct if name == "shops" or row[0] > 0]
+        latest = {row[0]: row[1:] for row in passed}
+        counts.update(raw_filter=len(distinct) - len(passed), raw_duplicate=len(passed) - len(latest))
+        if name == "shops":
+            gone = table.real() - {row[0] for row in rows} if rows is not None else set()
+            table.raw.setdefault(-1, (None, day))
+        else:
+            gone = {key for key, values in latest.items() if values[0] == 0}
+            counts["raw_tombstone"] = len(gone)
+            latest = {key: values for key, values in latest.items() if key not in gone}
+            for shop in {values[1] for values in latest.values()} - {None} - self.tables["shops"].raw.keys():
+                self.tables["shops"].raw[shop] = (None, day)
+                counts["raw_embryo"] += 1
+        for key in gone & table.real():
+            del table.raw[key]
+            table.close(key, day)
+            counts["raw_delete"] += 1
+        for key, values in latest.items():
+            old = table.raw.get(key, (None,))[0]
+            counts["raw_insert" if old is None else "raw_unchanged" if old == values else "raw_update"] += 1
+            if old != values:
+                table.raw[key] = (values, day)
+                table.close(key, day)
+                table.history.append([key, values, day, None])
+        counts["raw_after"] = len(table.real())
+
+    def _refined(self, name, day):
+        table, counts = self.tables[name], self.counts[name, day]
+        before = dict(table.refined)
+        table.refined = {key: row for key, row in before.items() if key in table.raw}
+        for key, (values, changed_on) in table.raw.items():
+            size = values and values[0]
+            if changed_on != day:
+                continue
+            if name == "shops" and size == 3:
+                table.refined.pop(key, None)
+                continue
+            row, old = (
+                (None if size is None else size // 2, values is not None),
+                before.get(key, (None, False, None)),
+            )
+            if key not in before or old[:2] != row:
+                table.refined[key] = (*row, day)
+            if row[1] and old[1]:
+                counts["refined_unchanged" if old[:2] == row else "refined_update"] += 1
+        was, now = ({key for key, row in rows.items() if row[1]} for rows in (before, table.refined))
+        counts.update(
+            refined_before=len(was),
+            refined_after=len(now),
+            refined_insert=len(now - was),
+            refined_delete=len(was - now),
+        )
