@@ -6,7 +6,7 @@ from typing import Any
 
 from kms_pipeline.dashboard.standing import Standing, news_record
 from kms_pipeline.quality.digest_memory import notify_urls, read_unsent
-from kms_pipeline.quality.digest_text import tally
+from kms_pipeline.quality.digest_text import by_urgency, tally
 from kms_pipeline.quality.news import News, warnings
 from kms_pipeline.runner.plan import Planned
 from kms_pipeline.spec.project import Project
@@ -24,7 +24,7 @@ def judge_night(session: Session, project: Project, standing: Standing, last: da
         if graph.topic.enabled and (graph.topic.end or last) >= last:
             day = graph.topic.last_due_day(standing.now)
             news += warnings(session, graph, first=day, last=day)
-    news.sort(key=lambda item: (not item.is_fault, item.day.toordinal() * (1 if item.is_fault else -1)))
+    news.sort(key=by_urgency)
     state, headline, detail = _words(session, project, standing, news, last)
     if paused := sorted(paused_topics(session) & project.graphs.keys()):
         detail += f" Rewound, and left alone until the next kms run: {', '.join(paused)}."

@@ -11,7 +11,7 @@ from kms_pipeline.spec.secrets import redact
 
 LONGEST_BODY = 6000
 _LONGEST_TEXT = 600
-_MOST_OF_A_KIND = 8
+_MOST_OF_A_KIND = 20
 _ORDER = get_args(Kind)
 # A heading, and what the subject calls one and several.
 _WORDS: dict[Kind, tuple[str, str, str]] = {
@@ -38,15 +38,17 @@ class Digest:
 
 def write_digest(topic: str, news: Sequence[News]) -> Digest:
     """The subject holds no delivered text, so nothing delivered can reach a mail's headers."""
-    # A fault's oldest day is the one to mend first. Of warnings, the newest matter most.
-    ordered = sorted(
-        news, key=lambda n: (_ORDER.index(n.kind), n.day.toordinal() * (1 if n.is_fault else -1))
-    )
+    ordered = sorted(news, key=lambda n: (_ORDER.index(n.kind), by_urgency(n), n.workflow.subtopic))
     first, last = min(n.day for n in news), max(n.day for n in news)
     days = str(first) if first == last else f"{first} to {last}"
     return Digest(
         f"{topic} {days}: {tally(news)}", _body(topic, ordered), any(item.is_fault for item in news)
     )
+
+
+def by_urgency(item: News) -> tuple[bool, int]:
+    """A fault's oldest day is the one to mend first. Of warnings, the newest matter most."""
+    return not item.is_fault, item.day.toordinal() * (1 if item.is_fault else -1)
 
 
 def tally(news: Sequence[News]) -> str:

@@ -201,18 +201,30 @@ class _Warnings:
             yield News(workflow, day, "findings", text, command, (mark(workflow, day, "rule", rule, count),))
 
     def notes(self) -> Iterator[News]:
-        for workflow, day, note, files in self._rows(
-            """
-            SELECT workflow, data_date, unnest(notes), jsonb_path_query_array(pin, '$.parts[*].name')
-            FROM steps ORDER BY data_date
+        """A column that the sender has added is in each day's file, and is news on the first day only."""
+        files = "jsonb_path_query_array(pin, '$.parts[*].name') AS files"
+        for workflow, day, notes, names, earlier_notes, earlier_names in self._rows(
+            f"""
+            SELECT workflow, data_date, steps.notes, {files}, earlier.* FROM steps LEFT JOIN LATERAL (
+                SELECT notes, {files} FROM etl.etl_log
+                WHERE (topic, workflow) = (steps.topic, steps.workflow) AND data_date < steps.data_date
+                  AND success AND pin ->> 'skip' IS NULL AND workflow ^@ 'stage/'
+                ORDER BY data_date DESC LIMIT 1
+            ) AS earlier ON true
+            WHERE steps.notes <> '{{}}'
             """
         ):
-            known = mark(workflow, day, "note", note)
-            if workflow.kind == "stage":
-                # A column that the sender has added is in each day's file, and is told once.
-                file = max((name for name in files or () if note.startswith(name)), key=len, default="")
-                known = f"{workflow.name} note {note.removeprefix(file).partition(': ')[2]}"
-            yield News(workflow, day, "note", note, "", (known,))
+            known = {_sentence(note, earlier_names) for note in earlier_notes or ()}
+            for note in notes:
+                if (sentence := _sentence(note, names)) not in known:
+                    known.add(sentence)
+                    yield News(workflow, day, "note", note, "", (mark(workflow, day, "note", sentence),))
+
+
+def _sentence(note: str, files: list[str] | None) -> str:
+    """Without the name of the file, which changes each day."""
+    file = max((name for name in files or () if note.startswith(name)), key=len, default="")
+    return note.removeprefix(file).partition(": ")[2] if file else note
 
 
 def _see_delivery(workflow: Workflow, day: date, key: str) -> str:

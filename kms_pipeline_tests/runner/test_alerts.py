@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from kms_pipeline.quality.digest_text import LONGEST_BODY
+from kms_pipeline.quality.digest_text import LONGEST_BODY, write_digest
+from kms_pipeline.quality.news import News
 from kms_pipeline.runner import alerts
 from kms_pipeline.runner.alerts import send_digests
 from kms_pipeline.warehouse.locks import topic_lock
@@ -130,12 +131,13 @@ def test_idle_days_and_days_skipped_on_purpose_are_no_news(feed, mail):
 
 
 def test_a_new_column_is_told_on_its_first_day_only(feed, mail):
-    feed.topic("tables:\n" + table("a"), days=2)
-    for number in (1, 2):
+    feed.topic("tables:\n" + table("a"), days=4)
+    for number in (1, 2, 4):
         feed.deliver("a", number, "id,n,colour", f"{number},1,red")
-    night(feed, 1)
-    night(feed, 2)
-    assert mail.subjects == [f"t {day(1)}: 1 note"]
+    deliver(feed, "a", 3)
+    for number in (1, 2, 3, 4):
+        night(feed, number)
+    assert mail.subjects == [f"t {day(1)}: 1 note", f"t {day(4)}: 1 note"]
 
 
 def test_a_changed_past_delivery_and_its_failed_correction_are_each_told_once(feed, mail):
@@ -155,20 +157,28 @@ def test_a_changed_past_delivery_and_its_failed_correction_are_each_told_once(fe
     assert "the day stays as it was loaded: rows break the rule positive" in mail.bodies[1]
 
 
-def test_a_catch_up_is_one_message_of_bounded_length_and_a_replay_is_none(feed, mail):
-    feed.topic("anomalies: false\ntables:\n" + table("a"), days=12)
-    for number in range(1, 13):
-        deliver(feed, "a", number, 3, f"1,{'long' * 500}")
-    for until in (1, 6):
+def test_a_catch_up_is_one_message_and_a_replay_is_none(feed, mail):
+    feed.topic("anomalies: false\ntables:\n" + table("a"), days=4)
+    for number in range(1, 5):
+        deliver(feed, "a", number, 3, "x,1")
+    for until in (1, 3):
         feed.run(until=until)
         assert tell(feed, unattended=True) == []
     feed.run()
     tell(feed, unattended=True)
-    loaded(feed.run_days(9, force=True))
+    loaded(feed.run_days(2, force=True))
     tell(feed)
-    assert mail.subjects == [f"t {day(1)} to {day(12)}: 12 loads with rejects"]
-    [body] = mail.bodies
-    assert len(body) <= LONGEST_BODY and f"of {day(12)}" in body and "and 4 more" in body
+    assert mail.subjects == [f"t {day(1)} to {day(4)}: 4 loads with rejects"]
+
+
+def test_a_flood_is_cut_short_and_pushes_no_other_kind_out(feed):
+    feed.topic("tables:\n" + table("a"))
+    stage = feed.graph()["stage/a"]
+    news = [News(stage, day(n), "failed", f"{'long' * 900} the remedy", "", ()) for n in range(1, 500)]
+    body = write_digest("t", [*news, News(stage, day(1), "note", "a new column", "", ())]).body
+    assert len(body) <= LONGEST_BODY and "a new column" in body
+    assert body.startswith(f"FAILED\n- stage/a of {day(1)}")
+    assert f"and {499 - body.count('the remedy')} more" in body
 
 
 def test_the_past_is_not_told_when_notify_is_first_set_nor_in_a_rebuild(feed, mail):

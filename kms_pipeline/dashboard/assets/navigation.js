@@ -35,6 +35,8 @@ function put(content) {
   const focused = document.activeElement.id;
   for (const frame of main.querySelectorAll(".chart")) window.Plotly?.purge(frame);
   main.replaceChildren(...content.filter(Boolean));
+  // On a narrow screen the newest days are the ones in sight.
+  main.querySelector(".grid")?.parentElement.scrollTo(1e5, 0);
   if (focused) document.getElementById(focused)?.focus();
 }
 
