@@ -7,6 +7,7 @@ from datetime import date
 from kms_pipeline.cli import summary
 from kms_pipeline.cli.execution import execute, progress_bar, show_in_dagster
 from kms_pipeline.cli.words import by_workflow, path_of, print_table, spans, tell
+from kms_pipeline.deliveries.archive import Archive
 from kms_pipeline.runner import repair
 from kms_pipeline.runner.alerts import send_digests
 from kms_pipeline.runner.asked_days import AskedDays
@@ -71,6 +72,9 @@ def run_days(project: Project, request: Request, *, dry: bool) -> int:
         if dry:
             _print_dry_run(dry_run(session, project, request))
             return 0
+        if request.file:  # A wrong path is a wrong call, not a failure of the day.
+            stage = next(workflow for workflow in request.workflows if workflow.kind == "stage")
+            Archive(project).store_file(stage.topic.name, stage.subtopic, request.day, request.file)
         set_paused(session, request.graph.topic.name, False)
     return _conclude(warehouse, request.graph, _execute_days(warehouse, request))
 

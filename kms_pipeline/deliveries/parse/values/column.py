@@ -70,7 +70,7 @@ class ColumnReader:
             texts, native = arrays.overwrite(texts, [(rows, values)]), native | mapped
         return Cleaned(texts, list(self.spelled.groups(texts, native)) if self.spelled else [])
 
-    def finish(self, cleaned: Cleaned, answer: str, *, absent: bool) -> Outcome:
+    def finish(self, cleaned: Cleaned, answer: str, *, absent: bool = False) -> Outcome:
         """A file that may lack a column, and does, is not held to `required`."""
         texts = cleaned.texts
         typed = self._convert(cleaned, answer)
