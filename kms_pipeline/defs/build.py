@@ -7,6 +7,7 @@ import dagster as dg
 from kms_pipeline.defs.assets import topic_assets, topic_job
 from kms_pipeline.defs.due import due_sensor
 from kms_pipeline.defs.failure import failure_sensor
+from kms_pipeline.defs.hub import cleanup_schedules
 from kms_pipeline.defs.resource import warehouse_resource
 from kms_pipeline.defs.work import work
 from kms_pipeline.spec.project import load_project
@@ -20,5 +21,9 @@ def build_definitions(path: str | os.PathLike[str] | None = None) -> dg.Definiti
         jobs.append(topic_job(graph, assets[-1]))
         sensors += [due_sensor(project.root, graph, jobs[-1]), failure_sensor(project.root, name)]
     return dg.Definitions(
-        assets=assets, jobs=jobs, sensors=sensors, resources={"warehouse": warehouse_resource(project.root)}
+        assets=assets,
+        schedules=cleanup_schedules(project),
+        jobs=jobs,
+        sensors=sensors,
+        resources={"warehouse": warehouse_resource(project.root)},
     )

@@ -24,8 +24,6 @@ FACTS = "kms_hub"
 class Facts:
     """What a pulled file says of itself, in its metadata."""
 
-    is_parsed: bool
-    """Its rows came from a file, so `strip` and `map` have been applied."""
     rejects: list[dict[str, Any]]
     """Records that the push set aside."""
     notes: list[str]
@@ -44,8 +42,7 @@ class PulledReading:
         self._facts = Facts(**json.loads(metadata.metadata[FACTS.encode()]))
         present = metadata.schema.names
         columns = {
-            key: _as_pulled(column, is_parsed=self._facts.is_parsed) if key in present else column
-            for key, column in table.columns.items()
+            key: _as_pulled(column) if key in present else column for key, column in table.columns.items()
         }
         columns["_hub_id"] = Column.model_validate({"type": "text"})
         format_ = Format(decimal=".", date_order="dmy")
@@ -81,10 +78,8 @@ class PulledReading:
         return Reject(int(values["_hub_id"]), fault["column"], fault["reason"], fault["record"], key or None)
 
 
-def _as_pulled(column: Column, *, is_parsed: bool) -> Column:
-    changes: dict[str, Any] = {"from_": (), "formats": (), "value": None}
-    if is_parsed or not column.type.is_text:
-        changes |= {"strip": "", "map": {}}
-    if is_parsed and column.values and column.fallback:
+def _as_pulled(column: Column) -> Column:
+    changes: dict[str, Any] = {"from_": (), "formats": (), "value": None, "strip": "", "map": {}}
+    if column.values and column.fallback:
         changes["values"] = (*column.values, column.fallback)  # A default need not be among them.
     return column.model_copy(update=changes)

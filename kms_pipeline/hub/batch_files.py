@@ -43,7 +43,7 @@ class _Share:
         self._writer.write_batch(rows.select(self.columns))
 
     def close(self, notes: list[str]) -> None:
-        facts = Facts(self.push is not None, self.rejects, notes)
+        facts = Facts(self.rejects, notes)
         self._writer.add_key_value_metadata({FACTS: json.dumps(vars(facts))})
         self._writer.close()
 

@@ -28,7 +28,7 @@ def clean(session: Session, store: Store, feeds: list[Feed], before: date) -> Cl
     if partitions:  # A writer whose transaction began on one of these days may still be at work.
         session.run(f"LOCK {', '.join(partitions.values())} IN SHARE MODE")
     held = _gather(session, store, before)
-    _tally(session)
+    _tally(session, list(held))
     for feed in filter(needs_verdicts, feeds):
         _remember_verdicts(session, feed, compact=not held)
     _close_batches(session, store)
@@ -45,16 +45,16 @@ def clean(session: Session, store: Store, feeds: list[Feed], before: date) -> Cl
 
 
 def _gather(session: Session, store: Store, before: date) -> dict[date, list[str]]:
-    """Fills `leaving` with the rows to go, and `judged` with their statuses. Returns the days that are held."""
+    """Fills `leaving` with the rows to go, and `judged` with their statuses. Returns the held days."""
     session.run(
         f"""
         CREATE TEMP TABLE leaving ON COMMIT DROP AS
         SELECT _hub_id AS hub_id, _push AS push, _arrived_at::date AS arrived_on, _kept AS kept
         FROM {store.relation} WHERE _arrived_at < :before;
         CREATE TEMP TABLE judged ON COMMIT DROP AS
-        SELECT feed, hub_id, arrived_at::date AS arrived_on, data_date, status, done OR on_demand AS done
+        SELECT feed, arrived_at::date AS arrived_on, data_date, status, done OR on_demand AS done, count(*)
         FROM hub.feeds JOIN hub.instances USING (instance), hub.statuses(feed, :before)
-        WHERE table_name = :path AND active AND NOT kept
+        WHERE table_name = :path AND active AND NOT kept GROUP BY 1, 2, 3, 4, 5
         """,
         before=midnight(before),
         path=store.path,
@@ -73,14 +73,15 @@ def _gather(session: Session, store: Store, before: date) -> dict[date, list[str
     return held
 
 
-def _tally(session: Session) -> None:
+def _tally(session: Session, held: list[date]) -> None:
     session.run(
         """
         INSERT INTO hub.tallies AS t
-        SELECT feed, data_date, replace(status, 'received', 'missed'), count(*)
-        FROM judged JOIN leaving USING (hub_id) GROUP BY 1, 2, 3
+        SELECT feed, data_date, replace(status, 'received', 'missed'), sum(count)
+        FROM judged WHERE arrived_on <> ALL(:held) GROUP BY 1, 2, 3
         ON CONFLICT (feed, data_date, status) DO UPDATE SET row_count = t.row_count + excluded.row_count
-        """
+        """,
+        held=held,
     )
 
 
@@ -119,8 +120,8 @@ def _close_batches(session: Session, store: Store) -> None:
         UPDATE hub.batches SET cleaned = true
         WHERE NOT cleaned AND batch IN ({_OF_STORE}) AND batch IN (
             SELECT batch FROM hub.marks
-            JOIN (SELECT hub.block(hub_id) AS block, bit_or(hub.mark(hub_id)) AS gone FROM leaving GROUP BY 1) AS l
-                USING (block)
+            JOIN (SELECT hub.block(hub_id) AS block, bit_or(hub.mark(hub_id)) AS gone
+                  FROM leaving GROUP BY 1) AS l USING (block)
             WHERE bit_count(taken & gone) > 0);
         DELETE FROM hub.batches WHERE cleaned AND parts IS NULL
         """,
@@ -134,7 +135,8 @@ def _drop(session: Session, store: Store, partitions: list[str]) -> tuple[int, i
     kept = session.run(
         f"""
         CREATE TEMP TABLE staying ON COMMIT DROP AS
-        SELECT * FROM {store.relation} WHERE _hub_id IN (SELECT hub_id FROM leaving) AND _hub_id IN ({faulty});
+        SELECT * FROM {store.relation}
+        WHERE _hub_id IN (SELECT hub_id FROM leaving) AND _hub_id IN ({faulty});
         UPDATE staying SET _kept = true
         """,
         path=store.path,

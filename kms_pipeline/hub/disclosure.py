@@ -54,8 +54,8 @@ def _agreed(family: list[_Member]) -> Mask | None:
     for feed, name, mask in said[1:]:
         if mask != said[0][2]:
             raise OptionError(
-                f"{feed.instance}: {feed.store.path}.{name} and {said[0][0].store.path}.{said[0][1]} are tied by "
-                "'references', but are not masked alike. Name the key alone: its mask follows.",
+                f"{feed.instance}: {feed.store.path}.{name} and {said[0][0].store.path}.{said[0][1]} "
+                "are tied by 'references', but are not masked alike. Name the key alone: its mask follows.",
                 *feed.place,
             )
     return said[0][2] if said else "null"

@@ -4,15 +4,11 @@ from collections.abc import Iterable
 
 from kms_pipeline.hub.layout import Feed, Store
 from kms_pipeline.hub.masks import SEEDS, of_secrets
+from kms_pipeline.hub.stores import stored_rows
 from kms_pipeline.spec.relations import quote
 from kms_pipeline.warehouse.sql import enclosed, literal
 
 _SAMPLE_STEPS = 1 << 30
-
-
-def stored_rows(store: Store) -> str:
-    days = [f", _data_date AS {quote(name)}" for name in store.table.columns if name not in store.columns]
-    return f"(SELECT *{''.join(days)} FROM {store.relation})"
 
 
 def is_filtered(feed: Feed) -> bool:
@@ -30,7 +26,8 @@ def needs_verdicts(feed: Feed) -> bool:
 
 def addressed(feed: Feed) -> str:
     """The condition that a row was not pushed for another instance alone."""
-    return f"(_push IS NULL OR _push NOT IN (SELECT push FROM hub.pushes WHERE only_for <> {literal(feed.instance)}))"
+    for_others = f"SELECT push FROM hub.pushes WHERE only_for <> {literal(feed.instance)}"
+    return f"(_push IS NULL OR _push NOT IN ({for_others}))"
 
 
 def judge(feed: Feed) -> str:
@@ -41,13 +38,16 @@ def judge(feed: Feed) -> str:
         # Deletions and rejected rows may hold only a key. They follow it, so that it is deleted, or stays.
         known = "false"
         if needs_verdicts(feed):
-            key = _key(feed.store, table.key, row)
-            joins += f" LEFT JOIN (SELECT DISTINCT key AS _known FROM {_verdicts(feed)} AS v WHERE passes) AS _k ON _known = {key}"
             known = "_known IS NOT NULL"
+            joins += f"""
+                LEFT JOIN (SELECT DISTINCT key AS _known FROM {_verdicts(feed)} AS v WHERE passes) AS _k
+                  ON _known = {_key(feed.store, table.key, row)}"""
         unread = f" OR {row}.{quote(table.key[0])} IS NULL" if table.delivery == "full" else ""
-        passes = f"CASE WHEN _reject IS NOT NULL THEN {known}{unread} WHEN {_is_deletion(feed)} THEN {known} ELSE {passes} END"
+        passes = f"""CASE WHEN _reject IS NOT NULL THEN {known}{unread}
+                          WHEN {_is_deletion(feed)} THEN {known} ELSE {passes} END"""
     return f"""
-        SELECT _hub_id, _push, _data_date, _arrived_at, _kept, {addressed(feed)} AS _addressed, {passes} AS _passes
+        SELECT _hub_id, _push, _data_date, _arrived_at, _kept,
+               {addressed(feed)} AS _addressed, {passes} AS _passes
         FROM {stored_rows(feed.store)} AS {row} {joins}
     """
 

@@ -119,9 +119,10 @@ def _year(value: str, type_: ColumnType, zone: str) -> str:
 def _permuted(value: str, bits: int, fixed: list[int], instance: str) -> str:
     """One to one. A result that is a fixed value is shuffled again, until it is none."""
     among = f"IN ({', '.join(map(str, fixed))})"
-    walk = _shuffled("v", bits, instance)
+    walk = shuffled = _shuffled("v", bits, instance)
     for _ in fixed:
-        walk = f"(SELECT CASE WHEN v {among} THEN {walk} ELSE v END FROM (SELECT {_shuffled('v', bits, instance)} AS v OFFSET 0) AS step)"
+        walk = f"""(SELECT CASE WHEN v {among} THEN {walk} ELSE v END
+                    FROM (SELECT {shuffled} AS v OFFSET 0) AS step)"""
     return f"(SELECT CASE WHEN v {among} THEN v ELSE {walk} END FROM (SELECT {value} AS v) AS given)"
 
 
@@ -136,5 +137,6 @@ def _shuffled(value: str, bits: int, instance: str) -> str:
     for number in range(1, ROUNDS, 2):
         first, second = (of_secrets(f"seeds[{n}]", instance) for n in (number, number + 1))
         half = f"(v # (hashint8extended((v & ~{low}::bigint) >> {bits // 2}, {first}) & {low}))"
-        rounds = f"SELECT {half} # (hashint8extended({half} & {low}, {second}) & {high}) AS v FROM ({rounds} OFFSET 0) AS round"
+        rounds = f"""SELECT {half} # (hashint8extended({half} & {low}, {second}) & {high}) AS v
+                     FROM ({rounds} OFFSET 0) AS round"""
     return f"({rounds})"

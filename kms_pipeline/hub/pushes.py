@@ -37,7 +37,8 @@ def is_known(session: Session, push: Push) -> bool:
             WITH own AS (SELECT * FROM hub.pushes WHERE table_name = :path AND data_date <= :day
                                                     AND coalesce(only_for, :only, '') = coalesce(:only, ''))
             SELECT EXISTS (SELECT FROM own WHERE (data_date, checksum) = (:day, :checksum))
-                OR (:is_reference AND :checksum = (SELECT checksum FROM own ORDER BY data_date DESC, push DESC LIMIT 1))
+                OR (:is_reference
+                    AND :checksum = (SELECT checksum FROM own ORDER BY data_date DESC, push DESC LIMIT 1))
             """,
             path=push.store.path,
             day=push.day,
@@ -52,10 +53,11 @@ def copy_file(session: Session, push: Push, path: Path, name: str) -> None:
     """A rejected record is a row too, with its reason and key, so that each instance accounts for it."""
     store, number, before = push.store, session.value("SELECT nextval('hub.ids')"), push.rows
     reading = read(path, name, store.table, day=push.day, timezone=store.topic.timezone)
+    columns = listed([*store.columns, "_data_date", "_push"])
     for batch in reading:
         if batch.rows.num_rows:
             session.copy(
-                f"COPY {store.relation} ({listed([*store.columns, '_data_date', '_push'])}) FROM STDIN (FORMAT csv)",
+                f"COPY {store.relation} ({columns}) FROM STDIN (FORMAT csv)",
                 pa.BufferReader(_good_rows(push, batch, number)),
             )
         if batch.rejects:

@@ -59,6 +59,7 @@ def _write_trigger(session: Session, store: Store, relation: Relation, on_delete
         deletion = f"IF TG_OP <> 'INSERT' AND {moved} THEN {insert} ({', '.join(values.values())}); END IF;"
         for name, value in on_delete.items():  # Here, and not when it would stop the subscription.
             session.run(f"SELECT {literal(value)}::{store.columns[name]}")
+    function = store.beside("replicate")
     body = f"""
         BEGIN
             {deletion}
@@ -69,9 +70,9 @@ def _write_trigger(session: Session, store: Store, relation: Relation, on_delete
     # An ordinary trigger does not fire under replication.
     session.run(
         f"""
-        CREATE OR REPLACE FUNCTION {store.beside("replicate")}() RETURNS trigger LANGUAGE plpgsql AS {literal(body)};
+        CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS {literal(body)};
         CREATE TRIGGER to_hub AFTER INSERT OR UPDATE OR DELETE ON {relation}
-            FOR EACH ROW EXECUTE FUNCTION {store.beside("replicate")}();
+            FOR EACH ROW EXECUTE FUNCTION {function}();
         ALTER TABLE {relation} ENABLE ALWAYS TRIGGER to_hub
         """
     )

@@ -44,12 +44,13 @@ def _check_roles(session: Session, layout: Layout) -> None:
     for role in (*layout.options.writers, *(one.role for one in layout.options.instances.values())):
         if not session.value("SELECT true FROM pg_roles WHERE rolname = :role", role=role):
             raise KmsError(
-                f"The hub's server has no role '{role}'. Create it there: CREATE ROLE {role} LOGIN PASSWORD '...'"
+                f"The hub's server has no role '{role}'. Create it there: "
+                f"CREATE ROLE {role} LOGIN PASSWORD '...'"
             )
 
 
 def _retire(session: Session, layout: Layout) -> None:
-    """What has left the spec loses its access. Its batches stay, so that it can return and get no row twice."""
+    """What has left the spec loses its access. Its batches stay, so that it gets no row twice on return."""
     wanted = {(feed.instance, feed.store.path) for feed in layout.feeds}
     for feed, instance, path in session.rows(
         "SELECT feed, instance, table_name FROM hub.feeds WHERE active ORDER BY feed FOR UPDATE"
@@ -92,7 +93,8 @@ def _write_feed(session: Session, feed: Feed) -> None:
     session.run(
         """
         DELETE FROM hub.batches AS b USING hub.feeds AS f
-        WHERE b.feed = f.feed AND (instance, table_name) = (:instance, :path) AND parts IS NULL AND judge <> :judge;
+        WHERE b.feed = f.feed AND (instance, table_name) = (:instance, :path)
+          AND parts IS NULL AND judge <> :judge;
         INSERT INTO hub.feeds (instance, table_name, is_full, is_replicated, zone, judge)
         VALUES (:instance, :path, :is_full, :is_replicated, :zone, :judge)
         ON CONFLICT (instance, table_name) DO UPDATE

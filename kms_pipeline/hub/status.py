@@ -16,7 +16,8 @@ def read_status(session: Session) -> list[dict[str, Any]]:
                coalesce(sum(row_count) FILTER (WHERE status = 'received'), 0)::bigint AS waiting,
                coalesce(sum(row_count) FILTER (WHERE status = 'missed'), 0)::bigint AS missed
         FROM hub.feeds AS f, LATERAL (
-            SELECT data_date, status, count(*) AS row_count FROM hub.statuses(f.feed) WHERE NOT kept GROUP BY 1, 2
+            SELECT data_date, status, count(*) AS row_count FROM hub.statuses(f.feed)
+            WHERE NOT kept GROUP BY 1, 2
             UNION ALL
             SELECT data_date, status, row_count FROM hub.tallies WHERE feed = f.feed
         ) AS counts

@@ -3,17 +3,40 @@
 from datetime import UTC, date, datetime, time, timedelta
 
 from kms_pipeline.hub.layout import Store
+from kms_pipeline.spec.column import Column
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, quote
 from kms_pipeline.spec.topic import ONE_DAY, days_between
 from kms_pipeline.warehouse.catalog import holds, stored_columns
 from kms_pipeline.warehouse.session import Session
+from kms_pipeline.warehouse.sql import literal
 
 _AHEAD = timedelta(days=7)
 
 
 def midnight(day: date) -> datetime:
     return datetime.combine(day, time(), UTC)
+
+
+def stored_rows(store: Store) -> str:
+    """The rows with their declared columns, as filters and masks see them."""
+    values = (f"{_value(name, column)} AS {quote(name)}" for name, column in store.table.columns.items())
+    return f"""(
+        SELECT _hub_id, _arrived_at, _push, _data_date, _kept, _reject, {", ".join(values)}
+        FROM {store.relation}
+    )"""
+
+
+def _value(name: str, column: Column) -> str:
+    """An inserted text has met no parser, so `strip` and `map` apply to it here."""
+    if column.value:
+        return "_data_date"
+    if not column.type.is_text or not (column.strip or column.map):
+        return quote(name)
+    text = f"btrim({quote(name)}, {literal(column.strip + ' ')})"
+    if cases := " ".join(f"WHEN {literal(old)} THEN {literal(new)}" for old, new in column.map.items()):
+        text = f"CASE coalesce({text}, '') {cases} ELSE {text} END"
+    return f"(CASE WHEN _push IS NULL THEN {text} ELSE {quote(name)} END)::{column.type.sql}"
 
 
 def changed_types(session: Session, relation: Relation, columns: dict[str, str]) -> list[str]:

@@ -1,8 +1,9 @@
 """An instance's views, and the grants that keep each role to its own."""
 
 from kms_pipeline.hub.disclosure import masking_of
-from kms_pipeline.hub.filters import addressed, is_filtered, stored_rows
+from kms_pipeline.hub.filters import addressed, is_filtered
 from kms_pipeline.hub.layout import Feed, Layout, batch_view_of, view_of
+from kms_pipeline.hub.stores import stored_rows
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, listed, quote
 from kms_pipeline.warehouse.catalog import stored_columns
@@ -49,7 +50,8 @@ def write_views(session: Session, feed: Feed) -> None:
         {"_push": "_push", "_reject": reject} | values,
         f"""{rows} JOIN (SELECT block, shown {marks}) AS _m ON _m.block = hub.block(_r._hub_id)
         WHERE hub.has(_m.shown, _r._hub_id)
-          AND _hub_id >= (SELECT min(block) << 10 {marks}) AND _hub_id < (SELECT (max(block) + 1) << 10 {marks})""",
+          AND _hub_id >= (SELECT min(block) << 10 {marks})
+          AND _hub_id < (SELECT (max(block) + 1) << 10 {marks})""",
     )
 
 
@@ -70,7 +72,7 @@ def drop_views(session: Session, instance: str, path: str) -> None:
 
 
 def revoke_all(session: Session) -> None:
-    """Takes back what `grant` gave to the roles of the last spec, which are those that may read `hub.format`."""
+    """Takes back what `grant` gave to the last spec's roles, which are those that may read `hub.format`."""
     roles = session.rows(
         """
         SELECT DISTINCT grantee::regrole::text FROM pg_class, aclexplode(relacl)
@@ -100,7 +102,8 @@ def grant(session: Session, layout: Layout) -> None:
     for name, instance in options.instances.items():
         schema, role = quote(f"hub_{name}"), quote(instance.role)
         session.run(
-            f"GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role}"
+            f"GRANT USAGE ON SCHEMA {schema} TO {role};"
+            f"GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role}"
         )
     if not options.writers:
         return
@@ -129,6 +132,6 @@ def check_confined(session: Session, instance: str, role: str) -> None:
     )
     if reachable:
         raise KmsError(
-            f"The instance '{instance}' is masked, but its role {role} could read {reachable}. Give it a role "
-            "of its own: no superuser, no writer, no member of another's role. Nothing was changed."
+            f"The instance '{instance}' is masked, but its role {role} could read {reachable}. "
+            "Give it a role of its own: no superuser, no writer, no member of another's role."
         )

@@ -3,17 +3,19 @@
 import hashlib
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from psycopg2.errorcodes import LOCK_NOT_AVAILABLE
+
 from kms_pipeline.deliveries.archive import Archive
 from kms_pipeline.hub.cleanup import Cleaned, clean
 from kms_pipeline.hub.filters import judge
 from kms_pipeline.hub.formats import check_format
-from kms_pipeline.hub.layout import Layout
+from kms_pipeline.hub.layout import Layout, Store
 from kms_pipeline.hub.setup import set_up
 from kms_pipeline.hub.status import read_status
 from kms_pipeline.hub.stores import add_partitions
@@ -31,8 +33,14 @@ from kms_pipeline.warehouse.session import Session
 if TYPE_CHECKING:
     from kms_pipeline.hub.pushes import Push
 
-# Writers and pulls queue behind a lock that is waited for.
-_LOCK_TIMEOUT = "SET LOCAL lock_timeout = '5s'"
+LOCK_WAIT = "5s"
+
+
+class _Busy(PassingError):
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"A writer or a reader keeps {what} locked. Try again when its transaction has ended."
+        )
 
 
 def layout_of(project: Project) -> Layout:
@@ -47,11 +55,8 @@ def apply(project: Project, today: date | None = None) -> Layout:
     with _placed(project):
         for feed in layout.feeds:
             values_of(feed)  # A wrong mask is refused before anything connects.
-        with hub_session(project, layout.options.url) as session, session.transaction():
-            lock(session, "hub")
-            session.run(_LOCK_TIMEOUT)
-            with _unless_busy():
-                set_up(session, layout, today or datetime.now(UTC).date())
+        with hub_session(project, layout.options.url) as session, _changing(session):
+            set_up(session, layout, today or datetime.now(UTC).date())
     return layout
 
 
@@ -83,7 +88,7 @@ def push(
             lock(session, f"hub/push/{path}")
             if is_known(session, pushed):
                 return None
-            _check_applied(session, layout, path)
+            _check_applied(session, store)
             for part in parts.values():
                 copy_file(session, pushed, Path(copies.locate(part)), part.name)
             if not accept:
@@ -97,19 +102,25 @@ def status(project: Project) -> list[dict[str, Any]]:
 
 
 def cleanup(project: Project, today: date | None = None) -> list[Cleaned]:
-    """Table by table, each in a transaction of its own. It also makes the coming days' partitions."""
+    """Table by table, so that one that is busy stops no other. It also makes the coming days' partitions."""
     layout, today = layout_of(project), today or datetime.now(UTC).date()
-    results = []
-    with _ready(project, layout) as session, _unless_busy():
+    before = today - timedelta(days=layout.options.keep_days)
+    results, busy = [], []
+    with _ready(project, layout) as session:
         for store in layout.stores.values():
-            with session.transaction():
-                lock(session, "hub")
-                _check_applied(session, layout, store.path)
-                _check_filters(session, layout)
-                session.run(f"{_LOCK_TIMEOUT}; SET LOCAL work_mem = '128MB'")
-                feeds = [feed for feed in layout.feeds if feed.store is store]
-                results.append(clean(session, store, feeds, today - timedelta(days=layout.options.keep_days)))
+            try:
+                with _changing(session):
+                    _check_applied(session, store)
+                    _check_filters(session, layout)
+                    feeds = [feed for feed in layout.feeds if feed.store is store]
+                    results.append(clean(session, store, feeds, before))
+            except _Busy:
+                busy.append(store.path)
+                continue
+            with suppress(_Busy), _changing(session):  # The default partition takes the rows meanwhile.
                 add_partitions(session, store, today)
+    if busy:
+        raise _Busy(", ".join(busy))
     return results
 
 
@@ -131,21 +142,22 @@ def _placed(project: Project) -> Iterator[None]:
 
 
 @contextmanager
-def _unless_busy() -> Iterator[None]:
+def _changing(session: Session) -> Iterator[None]:
+    """Writers and pulls queue behind a lock that is waited for, so the wait is short."""
     try:
-        yield
+        with session.transaction():
+            lock(session, "hub")
+            session.run("SET LOCAL lock_timeout = :wait; SET LOCAL work_mem = '128MB'", wait=LOCK_WAIT)
+            yield
     except PassingError as error:
-        if "lock timeout" not in str(error):
+        if getattr(error.__cause__, "pgcode", None) != LOCK_NOT_AVAILABLE:
             raise
-        raise PassingError(
-            "A writer's or a reader's transaction keeps one of the hub's tables. Try again when it has ended."
-        ) from None
+        raise _Busy("the hub's tables") from None
 
 
-def _check_applied(session: Session, layout: Layout, path: str) -> None:
-    store = layout.stores[path]
+def _check_applied(session: Session, store: Store) -> None:
     if not store.columns.items() <= stored_columns(session, store.relation).items():
-        raise KmsError(f"The hub's table for {path} does not follow the spec yet. Run: kms hub apply")
+        raise KmsError(f"The hub's table for {store.path} does not follow the spec yet. Run: kms hub apply")
 
 
 def _check_filters(session: Session, layout: Layout) -> None:

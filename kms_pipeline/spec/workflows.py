@@ -231,7 +231,9 @@ def _workflows(topic: Topic) -> Iterator[Workflow]:
 
     for name, table in topic.tables.items():
         stage, raw, refined = f"stage/{name}", f"raw/{name}", f"refined/{name}"
-        yield workflow(stage, "stage", name, known(table.depends_on, "tables", name), table)
+        # A hub filters a row by the row that it references, which must have come by then.
+        parents = [f"stage/{r.table}" for r in table.references.values()] if topic.hub_of(table) else []
+        yield workflow(stage, "stage", name, known(table.depends_on, "tables", name) + parents, table)
         needs = [stage, *(f"raw/{reference.table}" for reference in table.references.values())]
         needs += [other for other in of_rules(table.rules, "tables", name) if other != raw]
         yield workflow(raw, "raw", name, needs, table)

@@ -248,9 +248,8 @@ def test_values_of_every_type_arrive_unchanged(team):
         "all",
         1,
         ",".join(f"c{number}" for number in range(len(types))),
-        '1.5e300,1.234,ja,10:00:00.5,2022-01-02 03:04,1890-01-02 03:04,{"0" * 32},"{""a"": ""\\\\n""}",0001-02-03,"NULL, ""x"""'.replace(
-            '{"0" * 32}', "0" * 32
-        ),
+        f"1.5e300,1.234,ja,10:00:00.5,2022-01-02 03:04,1890-01-02 03:04,{'0' * 32},"
+        r'"{""a"": ""\n""}",0001-02-03,"NULL, ""x"""',
         "1e-7,100000000000000000000.10,f,,,2022-10-30T02:30+02:00,,null,,\\.",
     )
     prod, direct = team.instance("prod"), team.direct()

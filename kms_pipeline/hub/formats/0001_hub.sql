@@ -255,7 +255,8 @@ BEGIN
             INSERT INTO hub.marks
             SELECT $1, hub.block(_hub_id), bit_or(hub.mark(_hub_id)),
                    coalesce(bit_or(hub.mark(_hub_id)) FILTER (
-                       WHERE coalesce(_push = ANY($3), _data_date <> ALL($7)) AND _passes), B'0'::bit(1024))
+                       WHERE (_push = ANY($3) OR (_push IS NULL AND _data_date <> ALL($7))) AND _passes
+                   ), B'0'::bit(1024))
             FROM %s AS r
             WHERE _data_date BETWEEN $4 AND $5 AND (_push = ANY($2) OR (_push IS NULL AND _data_date <> ALL($6)))
             GROUP BY 2
