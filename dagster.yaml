@@ -17,6 +17,17 @@ concurrency:
     default_limit: 1
     granularity: run
 
+# Each day of a backfill waits for this.
+run_coordinator:
+  module: dagster
+  class: QueuedRunCoordinator
+  config:
+    dequeue_interval_seconds: 1
+
+# Below this level the console would repeat every event.
+python_logs:
+  python_log_level: INFO
+
 retention:
   sensor:
     purge_after_days:

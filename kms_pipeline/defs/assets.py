@@ -41,8 +41,6 @@ def topic_assets(project: Project, graph: Graph, work: Work) -> dg.AssetsDefinit
             },
         )
         def load(context: dg.AssetExecutionContext) -> Iterator[Any]:
-            if not context.has_partition_key:
-                raise dg.Failure("A run loads one day. Choose a partition.", allow_retries=False)
             warehouse = context.resources.warehouse
             try:
                 record = Record(context, warehouse, warehouse.project.graph(name))

@@ -41,7 +41,8 @@ def materialization(session: Session, outcome: Outcome, entry: Entry) -> dg.Asse
         stored = stored_columns(session, relation_of(workflow) or "")
         if columns := {name: type_ for name, type_ in stored.items() if name not in BOOKKEEPING}:
             metadata["dagster/column_schema"] = column_schema(workflow, columns)
-    return dg.AssetMaterialization(asset_key(workflow), summary, metadata, str(outcome.day))
+    description = f"{workflow.name} of {outcome.day}: {summary}"
+    return dg.AssetMaterialization(asset_key(workflow), description, metadata, str(outcome.day))
 
 
 def evaluations(

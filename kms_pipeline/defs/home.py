@@ -32,6 +32,12 @@ def instance_settings() -> dict[str, Any]:
             "class": "NoOpComputeLogManager",
         },
         "concurrency": {"pools": {"default_limit": 1, "granularity": "run"}},
+        "run_coordinator": {
+            "module": "dagster",
+            "class": "QueuedRunCoordinator",
+            "config": {"dequeue_interval_seconds": 1},
+        },
+        "python_logs": {"python_log_level": "INFO"},
         "retention": {"sensor": {"purge_after_days": {"skipped": 2}}},
         "run_monitoring": {"enabled": False},
         "telemetry": {"enabled": False},
@@ -45,6 +51,7 @@ def write_home(project: Project) -> Path:
     settings["storage"]["custom"]["config"] = {"project": str(project.root)}
     if os.environ.get("KMS_BROKER_URL"):
         settings["run_launcher"] = {"module": "kms_pipeline.defs.workers", "class": "WorkerLauncher"}
+        settings["concurrency"]["runs"] = {"max_concurrent_runs": -1}  # The workers are the limit.
     location = {
         "module_name": "kms_pipeline.definitions",
         "location_name": LOCATION,

@@ -13,7 +13,7 @@ from kms_pipeline.runner.request import Correction, Outcome, Report
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.warehouse.connection import Warehouse
 from kms_pipeline.warehouse.entries import mark_shown
-from kms_pipeline.warehouse.log import Entry, Step, read_log
+from kms_pipeline.warehouse.log import Entry, Step, newest_loaded, read_log
 from kms_pipeline.warehouse.session import Session
 
 Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation]
@@ -25,13 +25,19 @@ _LISTED = 10
 class Record:
     def __init__(self, context: dg.AssetExecutionContext, warehouse: Warehouse, graph: Graph) -> None:
         self.context, self.warehouse, self.graph = context, warehouse, graph
-        self.day = date.fromisoformat(context.partition_key)
         keys = context.selected_asset_keys
         self.selected = [workflow for workflow in graph.values() if asset_key(workflow) in keys]
         self.total = Report()
         self._planned: set[Step] = {(workflow, self.day) for workflow in self.selected}
         # Only a later op of the same run needs outputs, and they cost far more than plain events.
         self._outputs = set(self._planned) if len(context.job_def.nodes) > 1 else set()
+        context.log.addFilter(lambda line: "did not yield or return expected outputs" not in str(line.msg))
+
+    @property
+    def day(self) -> date:
+        if not self.context.has_partition_key:
+            raise dg.Failure("A run loads one day. Choose a partition.", allow_retries=False)
+        return date.fromisoformat(self.context.partition_key)
 
     def report(self, report: Report) -> Events:
         """By day, and within a day each workflow after those that it depends on."""
@@ -59,15 +65,20 @@ class Record:
         chosen = self.context.selected_asset_check_keys
         for workflow in self.graph.values():
             names = {key.name for key in chosen if key.asset_key == asset_key(workflow)}
-            if not names or workflow in self.selected or not workflow.is_due(self.day):
+            if not names or workflow in self.selected:
                 continue
             with self.warehouse.session() as session:
-                if read_log(session, [workflow], self.day, self.day)[workflow, self.day].loaded:
-                    checks = run_checks(session, self.graph, workflow, self.day, recount=True)
-                    yield from self._checked(workflow, self.day, [c for c in checks if c.name in names])
-                else:
-                    outcome = Outcome(workflow, self.day, "blocked", "it has not loaded, so it has no checks")
-                    self.total.outcomes[workflow, self.day] = outcome
+                # "Execute all" in the UI names no partition.
+                newest = newest_loaded(session, [workflow]).get(workflow, workflow.start)
+                day = self.day if self.context.has_partition_key else newest
+                if read_log(session, [workflow], day, day)[workflow, day].loaded:
+                    checks = run_checks(session, self.graph, workflow, day, recount=True)
+                    yield from self._checked(
+                        workflow, day, [check for check in checks if check.name in names]
+                    )
+                elif workflow.is_due(day):
+                    outcome = Outcome(workflow, day, "blocked", "it has not loaded, so it has no checks")
+                    self.total.outcomes[workflow, day] = outcome
 
     def conclude(self) -> None:
         """Fails the run unless all of its steps have loaded. Causes come before what they block."""

@@ -29,7 +29,6 @@ _DESCRIPTIONS = {
     "command": "Runs a command.",
     "rules": "Holds the day against the rules that span tables.",
 }
-_KINDS = {"python": "python", "command": "shell", "sql": "sql", "rules": "sql"}
 
 
 def asset_key(workflow: Workflow) -> dg.AssetKey:
@@ -73,7 +72,8 @@ def asset_spec(project: Project, workflow: Workflow) -> dg.AssetSpec:
         description=_DESCRIPTIONS[workflow.kind] + " It is disabled." * (not workflow.enabled),
         group_name=topic.name,
         metadata=metadata,
-        kinds={_KINDS.get(workflow.kind, "postgres")},
+        # The lineage shows only the last part of a key, which a table's three layers share.
+        kinds={workflow.kind, "postgres"} if relation else {workflow.kind},
         tags={"layer": workflow.kind, "subtopic": workflow.subtopic},
         skippable=True,
     )

@@ -11,7 +11,7 @@ def execute_checks(site, number, *checks):
     job = site.definitions.resolve_job_def("t_load").get_subset(
         asset_selection=set(), asset_check_selection=wanted
     )
-    tags = {"dagster/partition": str(day(number))}
+    tags = {"dagster/partition": str(day(number))} if number else {}
     return job.execute_in_process(instance=site.instance, tags=tags, raise_on_error=False)
 
 
@@ -118,6 +118,8 @@ def test_checks_alone_load_nothing_and_count_the_table(feed, site):
     [balance] = run.get_asset_check_evaluations()
     assert run.success
     assert balance.description == "the table has 1 rows now, and the log says 2"
+    [newest] = execute_checks(site, None, ("raw/orders", "row_balance")).get_asset_check_evaluations()
+    assert (newest.partition, newest.passed) == (str(day(1)), False)
     assert "has not loaded" in site.failure(execute_checks(site, 2, ("raw/orders", "inserts")))
     assert feed.rows("TABLE etl.run_log") == before
     assert site.green("raw/orders") == []

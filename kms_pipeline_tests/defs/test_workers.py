@@ -1,0 +1,79 @@
+"""Redis and real workers."""
+
+from contextlib import ExitStack
+
+import dagster as dg
+
+from kms_pipeline_tests.defs.site import ORDERS, deliver_orders
+from kms_pipeline_tests.defs.stack import free_ports, graphql, held_at, holding_up, kms_up, service, terminate
+from kms_pipeline_tests.feed import KMS
+
+Status = dg.DagsterRunStatus
+PASSWORD = "hush-hush"
+
+
+def worker_of(run, site, workers):
+    """The run's first event from a worker names its process."""
+    events = site.instance.all_logs(run.run_id, of_type=dg.DagsterEventType.RUN_START)
+    [worker] = [w for w in workers if events[0].dagster_event.pid in [member.pid for member in w.family()]]
+    return worker
+
+
+def test_two_workers_share_the_topics_and_one_is_killed_in_the_middle_of_a_load(
+    feed, site, clean_load, redis_server_path, tmp_path
+):
+    feed.topic(holding_up(ORDERS), days=3)
+    feed.topic(ORDERS, name="other", days=3)
+    feed.topic(f"after: [t, other]\n{ORDERS}", name="last", days=3)
+    deliver_orders(feed, 1, 2, 3)
+    [port] = free_ports(1)
+    broker = {"KMS_BROKER_URL": f"redis://:{PASSWORD}@127.0.0.1:{port}/0"}
+    redis = [
+        redis_server_path,
+        "--bind",
+        "127.0.0.1",
+        "--port",
+        port,
+        "--requirepass",
+        PASSWORD,
+        "--save",
+        "",
+    ]
+
+    with ExitStack() as stack:
+        stack.enter_context(service(redis, tmp_path, tmp_path / "redis.log"))
+        with held_at(feed, 2) as is_held:
+            workers = [
+                stack.enter_context(service([KMS, "worker"], feed.root, tmp_path / f"{name}.log", **broker))
+                for name in ("one", "two")
+            ]
+            up = stack.enter_context(kms_up(feed, **broker))
+            up.until(lambda: is_held() and site.green("refined/orders", "other") == [1, 2, 3])
+
+            terminate(up.url, site.runs(job_name="t_load")[0])
+            up.until(lambda: site.runs(job_name="t_load")[0].status == Status.CANCELED)
+            up.until(lambda: len(site.runs(job_name="t_load")) == 2 and is_held())
+            doomed = worker_of(site.runs(job_name="t_load")[1], site, workers)
+            doomed.kill()
+            up.until(lambda: not is_held())
+        feed.execute(
+            "UPDATE etl.setbacks SET at = at - interval '1 hour'"
+        )  # A third try would wait a minute.
+        up.until(lambda: site.green("refined/orders", "last") == [1, 2, 3])
+
+        statuses = [run.status for run in site.runs(job_name="t_load")]
+        assert statuses == [Status.CANCELED, Status.FAILURE, Status.SUCCESS]
+        info = graphql(up.url, "{ instance { info } }")["info"]
+        assert "WorkerLauncher" in info
+        events = [site.instance.all_logs(run.run_id) for run in site.runs()]
+        assert PASSWORD not in str([info, events, up.output, *(worker.output for worker in workers)])
+
+        [survivor] = set(workers) - {doomed}
+        survivor.process.terminate()
+        assert survivor.process.wait(120) == 0
+    assert feed.value("SELECT count(*) FROM etl.run_log WHERE status = 'killed'") == 1
+    assert feed.state() == clean_load()
+
+
+def test_a_worker_needs_a_broker(feed):
+    assert "KMS_BROKER_URL" in feed.kms("worker", status=2).stderr
