@@ -31,7 +31,7 @@ def _storing() -> Iterator[None]:
         yield
     except (OperationalError, DagsterPostgresException):
         raise PassingError(
-            "The connection to Dagster's tables was lost. What has loaded stays loaded: run the command again."
+            "The connection to Dagster's tables was lost. What has loaded stays. Run the command again."
         ) from None
 
 

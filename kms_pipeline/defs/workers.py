@@ -10,6 +10,7 @@ from kms_pipeline.defs.internals import ConfigurableClassData
 from kms_pipeline.spec.secrets import conceal_passwords
 
 _QUEUE = "dagster"
+_NO_RESULTS = "cache+memory://"  # Nothing reads them, but without a place for them Celery warns.
 _SETTINGS = {
     "broker_connection_retry_on_startup": True,
     "broker_connection_max_retries": None,
@@ -24,7 +25,7 @@ class WorkerLauncher(CeleryRunLauncher):
     def __init__(self, inst_data: ConfigurableClassData | None = None) -> None:
         broker = os.environ["KMS_BROKER_URL"]
         conceal_passwords(broker)
-        super().__init__(_QUEUE, broker, config_source=_SETTINGS, inst_data=inst_data)
+        super().__init__(_QUEUE, broker, _NO_RESULTS, config_source=_SETTINGS, inst_data=inst_data)
 
     @classmethod
     def config_type(cls) -> Any:

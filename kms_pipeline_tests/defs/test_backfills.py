@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from dagster._core.asset_graph_view.asset_graph_view import AssetGraphView
 from dagster._core.execution.backfill import PartitionBackfill
 
 from kms_pipeline_tests.defs.site import ALL, ORDERS, deliver_orders, key
@@ -74,3 +75,17 @@ def test_a_bad_day_is_tried_once_and_keeps_the_later_ones_out(feed, site):
     assert backfill(site, 1, 2, 3) == [True, False, False]
     assert site.green("raw/orders") == [1]
     assert feed.value("SELECT count(*) FROM etl.run_log WHERE status = 'failed'") == 1
+
+
+def test_a_backfill_finds_the_same_days_in_a_topic_with_another_zone_or_first_day(feed, site):
+    job = "workflows: {total: {sql: SELECT 1 AS n}}"
+    feed.topic(f"after: [t]\ntimezone: Asia/Tokyo\n{job}", name="east", days=3)
+    feed.write("topics/early.yaml", f"topic: early\nstart: {day(0)}\nend: {day(3)}\nafter: [t]\n{job}")
+    view = AssetGraphView.for_test(site.definitions, site.instance)
+    for topic in ("east", "early"):
+        days = view.get_full_subset(key=key("total", topic))
+        needed, absent = view.compute_parent_subset_and_required_but_nonexistent_subset(
+            key("refined/orders"), days
+        )
+        assert needed.expensively_compute_partition_keys() == {str(day(number)) for number in (1, 2, 3)}
+        assert absent.is_empty

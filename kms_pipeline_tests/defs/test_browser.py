@@ -32,7 +32,8 @@ def dev(feed, tmp_path):
         [Path(KMS).with_name("dagster"), "dev", "--port", port], tmp_path, tmp_path / "dev.log"
     ) as dev:
         dev.url = f"http://127.0.0.1:{port}"
-        sensor = 'sensorSelector: {repositoryLocationName: "kms", repositoryName: "__repository__", sensorName: "t_due"}'
+        repository = 'repositoryLocationName: "kms", repositoryName: "__repository__"'
+        sensor = f'sensorSelector: {{{repository}, sensorName: "t_due"}}'
         found = dev.until(
             lambda: graphql(dev.url, f"{{ sensorOrError({sensor}) {{ ... on Sensor {{ id }} }} }}")
         )

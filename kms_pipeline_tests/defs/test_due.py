@@ -7,6 +7,7 @@ from kms_pipeline.defs import runs as flights
 from kms_pipeline.warehouse.locks import topic_lock
 from kms_pipeline_tests.defs.site import ALL, ORDERS, deliver_orders, key, with_command
 from kms_pipeline_tests.feed import day, loaded, with_database
+from kms_pipeline_tests.runner.inboxes import Webhook
 
 
 def add_run(site, status, tags=None):
@@ -192,3 +193,20 @@ def test_an_unreachable_warehouse_is_a_reason_to_skip(feed, site, monkeypatch):
     monkeypatch.setenv("KMS_DAGSTER_URL", feed.url)
     monkeypatch.setenv("KMS_WAREHOUSE_URL", with_database(feed.url, "gone"))
     assert site.tick().startswith("Cannot reach the warehouse: ")
+
+
+def test_ticks_and_the_end_of_a_run_send_the_digest_once(feed, site):
+    webhook = Webhook()
+    try:
+        feed.topic(f"notify: ['{webhook.url}']\n{ORDERS}", days=1)
+        for _ in range(3):
+            site.tick()
+        assert len(webhook.posts) == 1
+        assert f"orders_{day(1)}.csv" in webhook.posts[0]["message"]
+
+        feed.deliver("orders", 1, "id,price", "1,0")
+        site.launch(site.tick())
+        assert len(webhook.posts) == 2
+        assert "division by zero" in webhook.posts[1]["message"]
+    finally:
+        webhook.stop()

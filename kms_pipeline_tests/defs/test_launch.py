@@ -31,7 +31,9 @@ def launch(feed, number, *only, error=None):
 
 def start_and_hang(feed, site):
     """`kms run` has committed the day's tables, and Dagster has recorded none of them."""
-    feed.topic(with_command(HANGS), days=1)
+    note = """on_failure: [{command: [sh, -c, 'echo "$KMS_WORKFLOW: $KMS_ERROR" >> tickets']}]\n"""
+    feed.topic(note + with_command(HANGS), days=1)
+    site.tick("t_failure")
     deliver_orders(feed, 1)
     process = feed.start("run")
     eventually(lambda: (feed.root / "hanging").exists() and site.runs(statuses=[Status.STARTED]))
@@ -88,6 +90,8 @@ def test_a_run_that_is_killed_between_commit_and_record_is_cleared_and_shown(fee
     request = eventually(lambda: isinstance(answer := site.tick(), dg.RunRequest) and answer)
     assert site.runs()[0].status == Status.FAILURE
     assert [event["raw_insert_count"] for event in site.materializations("raw/orders", 1)] == [2]
+    site.tick("t_failure")
+    assert (feed.root / "tickets").read_text().startswith("export: the run was killed")
     assert request.asset_selection == [key("export")]
     assert site.launch(request).success
 
@@ -99,3 +103,5 @@ def test_ctrl_c_ends_the_command_and_its_run(feed, site):
     assert process.returncode != 0
     assert site.runs()[0].is_finished
     assert feed.statuses("export") == ["failed"]
+    site.tick("t_failure")
+    assert not (feed.root / "tickets").exists()
