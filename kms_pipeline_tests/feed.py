@@ -164,6 +164,20 @@ class Feed:
             state[log] = self.rows(f"SELECT r::text FROM etl.{log} AS r WHERE loaded ORDER BY 1")
         return state
 
+    def clean_load(self, until=None):
+        """The state after one load, in date order, of the files and the spec as they are now."""
+        name = f"clean_{uuid.uuid4().hex}"
+        self.execute(f"CREATE DATABASE {name}")
+        clean = Feed(self.root.with_name(name), with_database(self.url, name))
+        own = shutil.ignore_patterns("archive", "kms.yaml", ".kms")
+        shutil.copytree(self.root, clean.root, dirs_exist_ok=True, ignore=own)
+        try:
+            loaded(clean.run(until=until))
+            return clean.state()
+        finally:
+            clean.close()
+            self.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
     def start(self, *arguments, env=None, **options):
         """The real command, still running."""
         return subprocess.Popen(
@@ -204,27 +218,8 @@ def feed(tmp_path, database_url):
 
 
 @pytest.fixture
-def clean_load(feed, tmp_path):
-    """Gives the state of one load, in date order, of the files and the spec that `feed` has by then."""
-
-    def state(until=None):
-        name = f"clean_{uuid.uuid4().hex}"
-        feed.execute(f"CREATE DATABASE {name}")
-        clean = Feed(tmp_path / name, with_database(feed.url, name))
-        shutil.copytree(
-            feed.root,
-            clean.root,
-            dirs_exist_ok=True,
-            ignore=shutil.ignore_patterns("archive", "kms.yaml", ".kms"),
-        )
-        try:
-            loaded(clean.run(until=until))
-            return clean.state()
-        finally:
-            clean.close()
-            feed.execute(f"DROP DATABASE {name} WITH (FORCE)")
-
-    return state
+def clean_load(feed):
+    return feed.clean_load
 
 
 def with_database(url, name):

@@ -80,19 +80,15 @@ def run_days(project: Project, request: Request, *, dry: bool) -> int:
 
 
 def skip_days(project: Project, request: Request) -> int:
-    warehouse = Warehouse(project)
-    with warehouse.session() as session:
-        migrate(session)
+    warehouse, stage = Warehouse(project), request.workflows[0]
+    with progress_bar() as progress:
+        repair.pin_skips(warehouse, request, progress)
     report = _execute_days(warehouse, request)
-    stage = request.workflows[0]
-    days = [day for (workflow, day), outcome in report.outcomes.items() if workflow is stage and outcome.ok]
-    if days:
-        tell(f"Skipped {stage.topic.name}/{stage.subtopic} of {spans(days)}. Later days go on with: kms run")
-    # The skip stands once it is staged. The rest of its day may wait for other tables.
-    kept = [o for o in report.outcomes.values() if o.result == "failed" or (o.workflow is stage and not o.ok)]
-    return _conclude(
-        warehouse, request.graph, Report({(o.workflow, o.day): o for o in kept}, report.corrections)
-    )
+    failures = {step: outcome for step, outcome in report.outcomes.items() if outcome.result == "failed"}
+    if not failures:
+        days = spans(day for _, day in request.steps)
+        tell(f"Skipped {stage.topic.name}/{stage.subtopic} of {days}. What has waited goes on with: kms run")
+    return _conclude(warehouse, request.graph, Report(failures, report.corrections))
 
 
 def rewind_topic(project: Project, graph: Graph, day: date) -> None:

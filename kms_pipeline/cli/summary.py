@@ -51,11 +51,16 @@ def print_report(report: Report) -> None:
 
 
 def _print_counts(outcomes: Sequence[Outcome]) -> None:
+    """Of the deliveries that were read. A day that was only replayed would count without its stage."""
     totals: dict[str, Counter[str]] = {}
+    staged = {
+        (o.workflow.topic.name, o.workflow.subtopic, o.day) for o in outcomes if o.workflow.kind == "stage"
+    }
     for outcome in sorted(
         outcomes, key=lambda outcome: (outcome.workflow.topic.name, outcome.workflow.subtopic)
     ):
-        if outcome.workflow.kind in ("stage", "raw"):
+        step = outcome.workflow.topic.name, outcome.workflow.subtopic, outcome.day
+        if outcome.workflow.kind in ("stage", "raw") and step in staged:
             total = totals.setdefault(f"{outcome.workflow.topic.name}/{outcome.workflow.subtopic}", Counter())
             total.update({key: int(value or 0) for key, value in outcome.metrics.items()})
     if totals:

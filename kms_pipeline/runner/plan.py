@@ -56,30 +56,38 @@ def plan(
     """
     foreseen = log.copy()
     stuck: dict[Step, Planned] = {}
+    # Raw goes with its stage's new bytes, so that both are one correction.
+    carried: set[Step] = set()
+    for graph, workflow, day in _candidates(graphs, log, last_days):
+        entry, step = log[workflow, day], (workflow, day)
+        resent = entry.fresh and workflow.kind == "stage" and takes_redelivery(graph, log, workflow, day)
+        if entry.fresh and not resent and step not in carried:
+            continue
+        if unmet := first_unmet(graphs, foreseen, workflow, day):
+            nearest = stuck.get(unmet) or _not_due(*unmet)
+            cause = nearest.cause or nearest
+            planned = Planned(workflow, day, "blocked", cause.sentence, cause)
+        elif is_idle(graph, foreseen, workflow, day):
+            planned = Planned(workflow, day, "idle")
+        elif step in carried:
+            planned = Planned(workflow, day, *_why_due(entry, entry.loaded))
+        else:
+            planned = Planned(workflow, day, *(hindrance(workflow, day) or _why_due(entry, resent)))
+        if not planned.can_run:
+            stuck[step] = planned
+        else:
+            foreseen.entries[step] = Entry("success", IDLE if planned.state == "idle" else None)
+            carried.update([(graph.layer("raw", workflow), day)] if resent else [])
+        yield planned
+
+
+def _candidates(
+    graphs: Mapping[str, Graph], log: Log, last_days: Mapping[str, date]
+) -> Iterator[tuple[Graph, Workflow, date]]:
     for day in _open_days(log, last_days):
-        for graph in (graph for name, graph in graphs.items() if day <= last_days[name]):
-            for workflow in graph.values():
-                entry = log[workflow, day]
-                resent = (
-                    entry.fresh and workflow.kind == "stage" and takes_redelivery(graph, log, workflow, day)
-                )
-                if (entry.fresh and not resent) or not workflow.is_due(day):
-                    continue
-                if unmet := first_unmet(graphs, foreseen, workflow, day):
-                    nearest = stuck.get(unmet) or _not_due(*unmet)
-                    cause = nearest.cause or nearest
-                    planned = Planned(workflow, day, "blocked", cause.sentence, cause)
-                elif is_idle(graph, foreseen, workflow, day):
-                    planned = Planned(workflow, day, "idle")
-                else:
-                    planned = Planned(workflow, day, *(hindrance(workflow, day) or _why_due(entry, resent)))
-                if planned.can_run:
-                    foreseen.entries[workflow, day] = Entry(
-                        "success", IDLE if planned.state == "idle" else None
-                    )
-                else:
-                    stuck[workflow, day] = planned
-                yield planned
+        for name, graph in graphs.items():
+            if day <= last_days[name]:
+                yield from ((graph, workflow, day) for workflow in graph.values() if workflow.is_due(day))
 
 
 def _open_days(log: Log, last_days: Mapping[str, date]) -> list[date]:

@@ -1,4 +1,4 @@
-"""`rewind` and `rebuild`: the correction's undo alone, and its replay from the very start."""
+"""Repairs beside a day's run: a rewind is the correction's undo alone, a rebuild its replay from the start."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -9,14 +9,16 @@ from kms_pipeline.runner.load import Listener, Load, Task
 from kms_pipeline.runner.prepare import follow_spec, holding_topic, prune
 from kms_pipeline.runner.request import Correction, Report, Request, steps_of
 from kms_pipeline.runner.staleness import outdate_readers
+from kms_pipeline.runner.tasks import glance
 from kms_pipeline.spec.relations import Relations
 from kms_pipeline.spec.topic import ONE_DAY, days_between
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.warehouse import shapes
 from kms_pipeline.warehouse.catalog import stored_columns
 from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.entries import mark_rewound
+from kms_pipeline.warehouse.entries import mark_rewound, write_pin
 from kms_pipeline.warehouse.log import Log, newest_loaded, read_log
+from kms_pipeline.warehouse.pins import Pin
 from kms_pipeline.warehouse.session import Session
 from kms_pipeline.warehouse.topics import set_paused, set_undo_reach
 
@@ -48,6 +50,14 @@ def rewind(warehouse: Warehouse, graph: Graph, to: date, listener: Listener) -> 
     return Correction(
         [step for step in loaded if step[0] in undone], {}, stale, sorted(kept, key=lambda step: step[1])
     )
+
+
+def pin_skips(warehouse: Warehouse, request: Request, listener: Listener) -> None:
+    """A day that is not loaded may have to wait for its turn. Its skip is pinned, and holds when that comes."""
+    load = Load(warehouse, request, "", listener)
+    with holding_topic(warehouse, request.graph, listener) as session:
+        for stage, day in (step for step in request.steps if step[0].kind == "stage"):
+            write_pin(session, stage, day, Pin(skip="asked", reason=request.skip), glance(load, stage, day))
 
 
 def rebuild(

@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime
 
 from kms_pipeline.deliveries.sources import Offer, find, settled
-from kms_pipeline.runner.gate import is_day_off, is_idle
+from kms_pipeline.runner.gate import is_day_off, is_idle, takes_redelivery
 from kms_pipeline.runner.hub_offers import offers_of
 from kms_pipeline.runner.hub_pull import pull
 from kms_pipeline.runner.load import Load, Task
@@ -72,10 +72,10 @@ def _choose(load: Load, session: Session, log: Log, stage: Workflow, day: date) 
     request, entry = load.request, log[stage, day]
     pinned = None if entry.idle else entry.pin
     if request.skip is not None:
-        return Pin(skip="asked", reason=request.skip), _glance(load, stage, day) or entry.look
+        return Pin(skip="asked", reason=request.skip), glance(load, stage, day) or entry.look
     if request.file:
         part = load.archive.store_file(stage.topic.name, stage.subtopic, day, request.file)
-        return Pin((part,), full=request.full), _glance(load, stage, day) or entry.look
+        return Pin((part,), full=request.full), glance(load, stage, day) or entry.look
     if is_day_off(stage, day):
         return pinned or IDLE, entry.look
     if stage.topic.hub_of(stage.table):
@@ -88,13 +88,13 @@ def _choose(load: Load, session: Session, log: Log, stage: Workflow, day: date) 
 
 
 def _looks_again(load: Load, session: Session, log: Log, stage: Workflow, day: date) -> bool:
-    """Today's reference file says nothing about an earlier day."""
+    """For a day that has a pin. Today's reference file says nothing about an earlier day."""
     entry = log[stage, day]
-    if load.request.unattended and not entry.idle and not (entry.look and entry.look.resent):
-        return False
+    if load.request.unattended and entry.loaded and not entry.idle:
+        return takes_redelivery(load.graph, log, stage, day)
     if not stage.table.is_reference_file:
         return True
-    if entry.status == "rewound":
+    if not entry.loaded:
         return False
     return (
         not log[load.graph.layer("raw", stage), day].fresh
@@ -153,7 +153,7 @@ def _pull(load: Load, session: Session, log: Log, stage: Workflow, day: date) ->
     return pull(load.project, session, stage, day)
 
 
-def _glance(load: Load, stage: Workflow, day: date) -> Look | None:
+def glance(load: Load, stage: Workflow, day: date) -> Look | None:
     """What the source holds while it is overruled, so that a later look can tell whether that has changed."""
     try:
         offer = find(load.project, stage.topic, stage.table, [day])[day]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kms_pipeline.spec.relations import Relation, listed, quote
 from kms_pipeline.spec.types import ColumnType
+from kms_pipeline.spec.workflows import digest
 from kms_pipeline.warehouse.session import Session
 from kms_pipeline.warehouse.sql import literal
 
@@ -52,14 +53,12 @@ def result_columns(session: Session, query: str, /, **values: object) -> Columns
 
 
 def scratch_table(session: Session, name: str, columns: Columns) -> Relation:
-    """An empty temporary table. It is reused, since each new one holds a lock until the commit."""
-    relation = Relation("pg_temp", name)
-    if list((stored := stored_columns(session, relation)).items()) == list(columns.items()):
+    """An empty table that lasts until the commit. It is reused, since each new one holds a lock until then."""
+    relation = Relation("pg_temp", f"{name}_{digest(list(columns.items()))}")
+    if stored_columns(session, relation):
         session.run(f"TRUNCATE {relation}")
     else:
-        session.run(
-            f"DROP TABLE {relation};" * bool(stored) + f"CREATE TABLE {relation} ({_definitions(columns)})"
-        )
+        session.run(f"CREATE TEMP TABLE {relation} ({_definitions(columns)}) ON COMMIT DROP")
     return relation
 
 

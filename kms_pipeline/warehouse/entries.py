@@ -5,7 +5,7 @@ from datetime import date
 
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.warehouse.log import HAS_WORKED, THIS_STEP, Entry, Step, step_values
-from kms_pipeline.warehouse.pins import IDLE, Look
+from kms_pipeline.warehouse.pins import IDLE, Look, Pin
 from kms_pipeline.warehouse.session import Session
 
 # What a day's work leaves in the logs beside its entry.
@@ -61,6 +61,24 @@ def write_idle(session: Session, steps: Sequence[Step]) -> None:
         days=[day for _, day in steps],
         subtopics=[workflow.subtopic for workflow, _ in steps],
         dues=[workflow.topic.due_on(day) for workflow, day in steps],
+    )
+
+
+def write_pin(session: Session, stage: Workflow, day: date, pin: Pin, look: Look | None) -> None:
+    """Pins a day that is not loaded, as a rewind leaves it. A loaded day stays as it is."""
+    session.run(
+        f"""
+        INSERT INTO etl.etl_log AS log (topic, workflow, data_date, subtopic, execution_date, success, status, pin, look)
+        VALUES (:topic, :workflow, :day, :subtopic, :due, false, 'rewound', :pin, :look)
+        ON CONFLICT (topic, workflow, data_date) DO UPDATE
+        SET (status, error, pin, look) = ('rewound', NULL, excluded.pin, excluded.look) WHERE NOT log.success;
+        DELETE FROM etl.setbacks WHERE {THIS_STEP}
+        """,
+        **step_values(stage, day),
+        subtopic=stage.subtopic,
+        due=stage.topic.due_on(day),
+        pin=pin.to_json(),
+        look=look and look.to_json(),
     )
 
 

@@ -241,3 +241,28 @@ workflows:
     assert (feed.root / "sent").read_text().split() == [str(day(n)) for n in (1, 2, 3)]
     loaded(feed.run_days(2, only="export"))
     assert (feed.root / "sent").read_text().split()[3:] == [str(day(2))]
+
+
+def test_resent_days_that_are_found_together_share_one_correction(feed, clean_load):
+    three_days(feed, f"redelivery: apply\n{TREES}")
+    feed.deliver("trees", 1, "id,name", "7,box")
+    feed.deliver("trees", 3, "id,name", "8,gum")
+    assert len(loaded(feed.run()).corrections) == 1
+    assert feed.state() == clean_load()
+
+
+def test_a_file_that_was_replaced_after_a_rewind_is_loaded(feed, clean_load):
+    three_days(feed)
+    feed.rewind(1)
+    feed.deliver("trees", 2, "id,name", "1,box")
+    loaded(feed.run())
+    assert feed.state() == clean_load()
+
+
+def test_a_rebuild_does_not_take_a_changed_file_that_was_only_noticed(feed):
+    three_days(feed)
+    before = feed.state()
+    feed.deliver("trees", 2, "id,name", "1,box")
+    loaded(feed.run())
+    loaded(feed.rebuild())
+    assert feed.state() == before

@@ -1,0 +1,1 @@
+"""Measurements of whole commands, side by side. `make bench` runs them."""

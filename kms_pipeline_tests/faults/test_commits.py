@@ -1,0 +1,84 @@
+"""The connection breaks just before a commit reaches the server, or just before its answer comes back."""
+
+import itertools
+import select
+import socket
+import socketserver
+import threading
+from contextlib import suppress
+
+import pytest
+from sqlalchemy import make_url
+
+from kms_pipeline.spec.errors import PassingError
+from kms_pipeline_tests.feed import Feed, loaded
+
+SPEC = """
+redelivery: apply
+tables:
+  trees: {file: "trees_{date}.csv", history: true, key: [id], delivery: full, columns: {id: integer, name: text}}
+"""
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Stands between the product and the tests' server, and hangs up at the chosen commit."""
+
+    daemon_threads = True
+
+    def __init__(self, url, delivered):
+        super().__init__(("127.0.0.1", 0), Connection)
+        url = make_url(url)
+        self.path = f"{url.query['host']}/.s.PGSQL.{url.port or url.query.get('port', 5432)}"
+        self.url = (
+            f"postgresql://{url.username}@127.0.0.1:{self.server_address[1]}/{url.database}?sslmode=disable"
+        )
+        self.delivered, self.commits_left = delivered, -1
+
+
+class Connection(socketserver.BaseRequestHandler):
+    def handle(self):
+        relay, client = self.server, self.request
+        with socket.socket(socket.AF_UNIX) as server, suppress(OSError):
+            server.connect(relay.path)
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 16):
+                if source is client and data.endswith(b"COMMIT\0"):
+                    relay.commits_left -= 1
+                    if relay.commits_left == 0:
+                        if relay.delivered:
+                            server.sendall(data)
+                            server.recv(1 << 16)
+                        return
+                (server if source is client else client).sendall(data)
+
+
+@pytest.mark.parametrize("delivered", [False, True], ids=["before", "after"])
+@pytest.mark.parametrize("work", ["load", "correction"])
+def test_a_connection_lost_at_each_commit_needs_no_repair(feed, delivered, work):
+    feed.topic(SPEC, days=2)
+    feed.deliver("trees", 1, "id,name", "1,oak", "2,elm")
+    feed.deliver("trees", 2, "id,name", "2,elm")
+    loaded(feed.run())
+    with Relay(feed.url, delivered) as relay:
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        shaky = Feed(feed.root, relay.url)
+        for commit in itertools.count(1):
+            if work == "load":
+                shaky.rewind(1)
+            else:
+                shaky.deliver("trees", 1, "id,name", f"1,oak {commit}", "2,elm")
+            relay.commits_left = commit
+            with suppress(PassingError):
+                for outcome in shaky.run().problems:
+                    # What is reported as failed has really not been loaded.
+                    assert "connection" in outcome.message or outcome.result == "blocked"
+                    assert shaky.plan()
+            struck, relay.commits_left = relay.commits_left <= 0, -1
+            loaded(shaky.run())
+            assert shaky.state() == shaky.clean_load()
+            assert shaky.rows("SELECT * FROM etl.setbacks") == []
+            if not struck:
+                break
+        shaky.close()
+        relay.shutdown()
+    assert commit > 4
