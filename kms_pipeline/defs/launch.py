@@ -14,7 +14,7 @@ from kms_pipeline.defs.home import LOCATION, write_home
 from kms_pipeline.defs.internals import PreparedJob
 from kms_pipeline.defs.missed import missed_steps, show_steps
 from kms_pipeline.defs.record import Events, Record
-from kms_pipeline.defs.runs import PARTITION, TRIGGER, alive
+from kms_pipeline.defs.runs import PARTITION, TRIGGER, alive, runs_in_flight
 from kms_pipeline.defs.specs import asset_key, job_name, op_name
 from kms_pipeline.runner.request import Report, Request
 from kms_pipeline.spec.errors import PassingError
@@ -61,9 +61,11 @@ class Launcher:
             job.execute(self.instance, run_id, tags, {**_SILENT, **config})
 
     def show_missed(self, graphs: Sequence[Graph]) -> None:
+        """It also ends the runs that were killed, which would stay "started" while no sensor ticks."""
         with _storing(), self._warehouse.session() as session:
             migrate(session)
             for graph in graphs:
+                runs_in_flight(self.instance, session, self._warehouse.project, graph.topic.name)
                 show_steps(self.instance, session, graph, missed_steps(self.instance, session, graph))
 
     def _await_report(self, record: Record) -> Events:

@@ -1,6 +1,5 @@
 """A topic's runs in flight, and how to tell those that were killed."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ from kms_pipeline.warehouse.session import Session
 
 TRIGGER = "kms/trigger"
 PARTITION = "dagster/partition"
+WORKER_TASK = "dagster-celery/task_id"
 
 Status = dg.DagsterRunStatus
 _IN_FLIGHT = [Status.QUEUED, Status.NOT_STARTED, Status.STARTING, Status.STARTED, Status.CANCELING]
@@ -74,7 +74,7 @@ def _is_dead(instance: dg.DagsterInstance, session: Session, record: dg.RunRecor
         return True  # It holds its lock from before it exists until after it has ended.
     patience = QUIET
     if run.status in (Status.NOT_STARTED, Status.STARTING):
-        patience = _TO_FIND_A_WORKER if os.environ.get("KMS_BROKER_URL") else _TO_START
+        patience = _TO_FIND_A_WORKER if WORKER_TASK in run.tags else _TO_START
     events = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
     last = max([record.create_timestamp.timestamp(), *(event.timestamp for event in events)])
     return time.time() - last > patience

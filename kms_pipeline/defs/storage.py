@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import dagster as dg
 from dagster_postgres import DagsterPostgresStorage
-from sqlalchemy import URL, Engine, StaticPool, create_engine
+from sqlalchemy import URL, Engine, ExceptionContext, StaticPool, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from kms_pipeline.defs.home import served_root
@@ -82,7 +82,7 @@ def _spelled(url: URL) -> str:
 @cache
 def _pool(url: URL, _process: int) -> Engine:
     """One for each process, since Dagster opens its instance anew for every tick."""
-    return create_engine(
+    engine = create_engine(
         url,
         isolation_level="AUTOCOMMIT",
         pool_size=2,
@@ -91,6 +91,14 @@ def _pool(url: URL, _process: int) -> Engine:
         pool_use_lifo=True,
         use_native_hstore=False,
     )
+    event.listen(engine, "handle_error", _leave_out_statement)
+    return engine
+
+
+def _leave_out_statement(context: ExceptionContext) -> None:
+    """Dagster prints the error of an event that it cannot store, and an outage needs no page of SQL."""
+    if context.is_disconnect and context.sqlalchemy_exception:
+        context.sqlalchemy_exception.statement = None
 
 
 def _has_tables(engine: Engine) -> bool:

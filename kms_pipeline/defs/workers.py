@@ -7,6 +7,7 @@ from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tasks import create_execute_job_task
 
 from kms_pipeline.defs.internals import ConfigurableClassData
+from kms_pipeline.defs.runs import WORKER_TASK
 from kms_pipeline.spec.secrets import conceal_passwords
 
 _QUEUE = "dagster"
@@ -43,7 +44,7 @@ class WorkerLauncher(CeleryRunLauncher):
     def terminate(self, run_id: str) -> bool:
         """With the signal that Dagster hears, so that the load rolls back and the run is canceled."""
         run = self._instance.get_run_by_id(run_id)
-        task = run and run.tags.get("dagster-celery/task_id")
+        task = run and run.tags.get(WORKER_TASK)
         if not run or not task or run.is_finished:
             return False
         self._instance.report_run_canceling(run)

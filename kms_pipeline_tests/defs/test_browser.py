@@ -51,6 +51,7 @@ def materialize(page, url, partitions, button):
     dialog.get_by_role("button", name=button).click()
 
 
+@pytest.mark.timeout(1200)  # Each of its 13 runs starts a process that imports Dagster.
 def test_a_day_its_checks_a_re_execution_and_a_backfill_of_ten_days(
     feed, site, dev, browser_page, clean_load
 ):
@@ -58,8 +59,8 @@ def test_a_day_its_checks_a_re_execution_and_a_backfill_of_ten_days(
     page.set_default_timeout(120_000)
 
     def ended(count):
-        dev.until(lambda: len(runs := site.runs()) == count and all(run.is_finished for run in runs))
-        return site.runs()[-1]
+        dev.until(lambda: sum(run.is_finished for run in site.runs()) >= count)
+        return site.runs()[count - 1]
 
     materialize(page, dev.url, str(day(1)), "Launch 1 run")
     late = ended(1)
@@ -83,7 +84,8 @@ def test_a_day_its_checks_a_re_execution_and_a_backfill_of_ten_days(
     assert feed.value("SELECT count(*) FROM etl.run_log") == 3
 
     materialize(page, dev.url, f"[{day(2)}...{day(11)}]", "Launch backfill")
-    ended(13)
-    assert {run.status for run in site.runs()[3:]} == {Status.SUCCESS}
+    for count in range(4, 14):
+        ended(count)
+    assert [run.status for run in site.runs()[3:]] == [Status.SUCCESS] * 10
     assert site.green("refined/orders") == list(range(1, 12))
     assert feed.state() == clean_load()

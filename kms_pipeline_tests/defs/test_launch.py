@@ -96,6 +96,16 @@ def test_a_run_that_is_killed_between_commit_and_record_is_cleared_and_shown(fee
     assert site.launch(request).success
 
 
+def test_the_next_kms_run_clears_and_shows_it_too(feed, site):
+    process = start_and_hang(feed, site)
+    process.kill()
+    process.communicate()
+    feed.write("go", "")
+    feed.kms("run")
+    assert [run.status for run in site.runs()] == [Status.FAILURE, Status.SUCCESS]
+    assert [event["raw_insert_count"] for event in site.materializations("raw/orders", 1)] == [2]
+
+
 def test_ctrl_c_ends_the_command_and_its_run(feed, site):
     process = start_and_hang(feed, site)
     process.send_signal(signal.SIGINT)
