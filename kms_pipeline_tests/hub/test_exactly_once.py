@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from kms_pipeline.hub.batches import Batches
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline_tests.feed import day, loaded
 from kms_pipeline_tests.hub.team import NOTES, PROD, in_days
@@ -19,7 +20,6 @@ instances:
 """
 KILLED_RUN = """
 import os, signal, sys
-from pathlib import Path
 from kms_pipeline.hub.batches import Batches
 from kms_pipeline.runner.catch_up import CatchUp
 from kms_pipeline.runner.day import DayRun
@@ -141,6 +141,22 @@ def test_replication_brings_updates_and_deletions(team, source):
         (1, "changed", 999 * 32),
         (4, "c", None),
     ]
+
+
+def test_a_commit_in_the_middle_of_a_pull_goes_with_the_next(team, monkeypatch):
+    team.apply()
+    slow, copy = team.login("writer"), Batches.copy
+    slow(f"BEGIN; {insert(1, 1)}")
+    team.login("writer")(insert(1, 2))
+
+    def commit_then_copy(batches, file):
+        slow("COMMIT")
+        return copy(batches, file)
+
+    monkeypatch.setattr(Batches, "copy", commit_then_copy)
+    prod = team.instance("prod")
+    loaded(prod.run(until=2))
+    assert prod.rows("SELECT id, _data_date FROM t_raw.notes ORDER BY 1") == [(1, day(2)), (2, day(1))]
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 import shutil
 
-from kms_pipeline.demo import write_example
 from kms_pipeline.deliveries.sources import find
+from kms_pipeline.demo import write_example
 from kms_pipeline.runner import hub_admin
 from kms_pipeline_tests.feed import Feed, day, loaded
 

@@ -36,6 +36,9 @@ tables:
       at: timestamptz
       sent_on: {type: date, value: day}
 """
+STOCK = """
+  stock: {file: "stock_{date}.csv", key: [item], delivery: full, columns: {item: smallint, amount: integer}}
+"""
 INSTANCES = """
 instances:
   prod: {role: $prod, access: full}
@@ -87,8 +90,16 @@ def comparable(feed):
 
 
 def test_a_full_instance_equals_a_direct_load_and_a_masked_one_holds_a_subset_that_joins(team):
-    team.apply(SHOP, INSTANCES)
+    team.apply(SHOP + STOCK, INSTANCES + "      t/stock: {mask: {item: hash}}")
     push_three_days(team)
+    source = team.connect(team.database("source"))
+    source("CREATE TABLE stock AS SELECT generate_series(1, 20) AS item, 5 AS amount")
+    for number in (1, 2, 3):
+        source(
+            f"UPDATE stock SET amount = 0 WHERE item % 3 = {number}; DELETE FROM stock WHERE item = {number}"
+        )
+        export = source("SELECT item || ',' || amount FROM stock")
+        team.push("stock", number, "item,amount", *(line for (line,) in export))
     prod, dev, direct = team.instance("prod"), team.instance("dev"), team.direct()
     for warehouse in (prod, dev, direct):
         loaded(warehouse.run(until=3))
@@ -111,7 +122,7 @@ def test_a_full_instance_equals_a_direct_load_and_a_masked_one_holds_a_subset_th
         ("born_on", "was rejected when it was pushed", None)
     ]
     assert team.counts("prod", "received", "delivered", "faulty") == [
-        (4, 4, 0), (3, 2, 1), (4, 4, 0), (4, 4, 0), (4, 3, 1)
+        (4, 4, 0), (3, 2, 1), (4, 4, 0), (4, 4, 0), (4, 3, 1), (19, 19, 0), (18, 18, 0), (17, 17, 0)
     ]  # fmt: skip
 
 
