@@ -148,7 +148,8 @@ class Feed:
 
     def state(self):
         """Everything that must equal a clean load: raw, history, refined, counts, rejects and findings."""
-        exempt = "- '_run_id' - '_loaded_at' - (SELECT coalesce(array_agg(k), '{}') FROM jsonb_object_keys(to_jsonb(r)) k WHERE k LIKE '%\\_sk')"
+        surrogates = "ARRAY(SELECT name FROM jsonb_object_keys(to_jsonb(r)) AS name WHERE name ~ '_sk$')"
+        exempt = f"- '_run_id' - '_loaded_at' - {surrogates}"
         tables = self.rows(
             "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname ~ '_(raw|refined)$'"
         )

@@ -5,10 +5,10 @@ Commands import what is slow to load inside their functions, so that `--help` an
 
 import os
 import sys
-from importlib import import_module
 
 import typer
 
+from kms_pipeline.cli import backtest, database, demo, drafting, hub, loading, reading, report, up
 from kms_pipeline.cli.arguments import ProjectOption
 from kms_pipeline.spec.errors import KmsError
 
@@ -27,9 +27,8 @@ def _choose_project(project: ProjectOption = None) -> None:
         os.environ["KMS_PROJECT"] = str(project.resolve())
 
 
-for _name in ("demo", "drafting", "database", "backtest", "up", "report", "hub", "loading", "reading"):
-    if os.path.exists(f"{__path__[0]}/{_name}.py"):
-        app.add_typer(import_module(f"{__name__}.{_name}").app)
+for _commands in (demo, drafting, loading, up, reading, report, backtest, database, hub):
+    app.add_typer(_commands.app)
 
 
 def main() -> None:

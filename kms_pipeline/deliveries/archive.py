@@ -12,12 +12,12 @@ from datetime import date
 from pathlib import Path
 
 from kms_pipeline.deliveries import places
-from kms_pipeline.deliveries.part import Part
 from kms_pipeline.deliveries.places.address import split_name
 from kms_pipeline.deliveries.places.place import Place, SourceFile
 from kms_pipeline.deliveries.sources import Offer
 from kms_pipeline.spec.errors import KmsError, PassingError, UsageError
 from kms_pipeline.spec.project import Project
+from kms_pipeline.warehouse.pins import Part
 
 ABANDONED_SECONDS = 6 * 3600
 

@@ -139,9 +139,10 @@ def _inserted(content: bytes, table: str, name: str) -> bytes:
         f"topics/{name} has a form that cannot be added to. Put this under 'tables':\n{table}"
     )
     root = yaml.compose(content, Loader=yaml.BaseLoader)
-    options = {key.value: (key, value) for key, value in root.value}
-    if root.flow_style or b"\0" in content:
+    if not isinstance(root, yaml.MappingNode) or root.flow_style or b"\0" in content:
         raise by_hand
+    options = {key.value: (key, value) for key, value in root.value}
+    gap: list[bytes]
     line_end = b"\r\n" if b"\r\n" in content else b"\n"
     lines = (content if content.endswith(b"\n") else content + line_end).splitlines(keepends=True)
     margin = root.value[0][0].start_mark.column

@@ -15,13 +15,13 @@ from sqlalchemy import URL, Connection, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, SQLAlchemyError
 
 from kms_pipeline.deliveries.archive import Archive
-from kms_pipeline.deliveries.part import Part
 from kms_pipeline.deliveries.query_file import ENDING, write_rows
 from kms_pipeline.spec.errors import KmsError, PassingError, UsageError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.secrets import conceal_passwords
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.warehouse.connection import driver_url
+from kms_pipeline.warehouse.pins import Part
 from kms_pipeline.warehouse.sql import bind, literal
 
 BATCH_ROWS = 20_000

@@ -57,13 +57,18 @@ class Link:
 
     def is_missing(self, fact: str, *, embryos_too: bool) -> str:
         real = " AND _r._embryo IS FALSE" * embryos_too
-        return f"NOT {self.is_empty(fact)} AND NOT EXISTS (SELECT FROM {self.names.raw} AS _r WHERE {self.matches('_r', fact)}{real})"
+        found = f"SELECT FROM {self.names.raw} AS _r WHERE {self.matches('_r', fact)}{real}"
+        return f"NOT {self.is_empty(fact)} AND NOT EXISTS ({found})"
 
     def surrogate(self, target: str, fact: str) -> str:
         """The value of the `as` column, where `target` is the joined row, if there is one."""
         number = f"{target}.{quote(self.target.surrogate_key or '')}"
         unknown = {"embryo": number, "singleton": SINGLETON}.get(self.options.unknown, "NULL")
-        return f"CASE WHEN {target}._embryo IS FALSE THEN {number} WHEN {self.is_empty(fact)} THEN {_for_empty(self.options)} ELSE {unknown} END"
+        return f"""
+            CASE WHEN {target}._embryo IS FALSE THEN {number}
+                 WHEN {self.is_empty(fact)} THEN {_for_empty(self.options)}
+                 ELSE {unknown} END
+        """
 
 
 def links_of(raw: Target) -> list[Link]:

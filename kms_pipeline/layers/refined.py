@@ -32,13 +32,15 @@ def derivation(workflow: Workflow) -> str | None:
     if refined.python:
         return None
     if refined.sql:
-        return f"(WITH changed AS NOT MATERIALIZED {changed_rows(workflow)} SELECT * FROM {enclosed(refined.sql)} AS _q)"
+        changed = f"changed AS NOT MATERIALIZED {changed_rows(workflow)}"
+        return f"(WITH {changed} SELECT * FROM {enclosed(refined.sql)} AS _q)"
     values = {name: quote(name) for name in workflow.table.raw_columns if name not in refined.drop}
     values |= {name: enclosed(expression) for name, expression in refined.columns.items()}
     if workflow.topic.is_referenced(workflow.subtopic):
         values["_embryo"] = "_embryo"
     select = ", ".join(f"{value} AS {quote(name)}" for name, value in values.items())
-    return f"(SELECT {select} FROM {changed_rows(workflow)} AS {quote(workflow.subtopic)})"
+    # OFFSET 0 keeps the planner from walking the whole key index for the sake of its order.
+    return f"(SELECT {select} FROM ({changed_rows(workflow)} OFFSET 0) AS {quote(workflow.subtopic)})"
 
 
 def derived_columns(session: Session, workflow: Workflow, query: str, day: date) -> Columns:
@@ -72,7 +74,10 @@ def one_row_per_key(refined: Target, derived: str, columns: Columns) -> int:
     session, key = refined.session, listed(refined.key)
     session.run(f"SET LOCAL default_statistics_target = 5; ANALYZE {derived} ({key})")
     unnamed = " OR ".join(f"{quote(name)} IS NULL" for name in refined.key)
-    faulty = f"SELECT concat_ws(', ', {key}), {unnamed} FROM {derived} GROUP BY {key} HAVING count(*) > 1 OR {unnamed} ORDER BY {key} LIMIT 1"
+    faulty = f"""
+        SELECT concat_ws(', ', {key}), {unnamed} FROM {derived}
+        GROUP BY {key} HAVING count(*) > 1 OR {unnamed} ORDER BY {key} LIMIT 1
+    """
     if not session.rows(faulty):
         return 0
     copies = session.run(

@@ -32,10 +32,16 @@ class Sieve:
         """The rows that are still in."""
         if not self.counts.total():
             return str(self._names.stage)
-        return f"(SELECT * FROM {self._names.stage} AS _s WHERE NOT EXISTS (SELECT FROM {self._fates} AS _f WHERE {_SAME_ROW}))"
+        return f"""(
+            SELECT * FROM {self._names.stage} AS _s
+            WHERE NOT EXISTS (SELECT FROM {self._fates} AS _f WHERE {_SAME_ROW})
+        )"""
 
     def taken(self, fate: Fate) -> str:
-        return f"(SELECT _s.*, _column, _reason FROM {self._names.stage} AS _s JOIN {self._fates} AS _f ON {_SAME_ROW} AND _fate = '{fate}')"
+        return f"""(
+            SELECT _s.*, _column, _reason FROM {self._names.stage} AS _s
+            JOIN {self._fates} AS _f ON {_SAME_ROW} AND _fate = '{fate}'
+        )"""
 
     def sift(self) -> None:
         """The filter, then one row per key, then the deletions."""
@@ -51,7 +57,8 @@ class Sieve:
         """`condition` and `reason` are SQL over a row, which bears its table's name."""
         self._note(
             fate,
-            f"SELECT _part, _line, '{fate}', {literal(column)}, {reason} FROM {self.rows} AS {self.alias} WHERE {condition}",
+            f"SELECT _part, _line, '{fate}', {literal(column)}, {reason} "
+            f"FROM {self.rows} AS {self.alias} WHERE {condition}",
         )
 
     def write_rejects(self, ledger: Ledger) -> None:

@@ -71,7 +71,8 @@ def load_stage(
     with TemporaryFile() as rejected_keys:
         feed = _Feed(_parse(optional, stage, day, pin, archive, ledger, staged, rejected_keys))
         with feed:
-            copy = f"COPY {names.stage} ({listed(table.columns)}, _line, _part) FROM STDIN (FORMAT csv, FREEZE {freeze})"
+            target = f"{names.stage} ({listed(table.columns)}, _line, _part)"
+            copy = f"COPY {target} FROM STDIN (FORMAT csv, FREEZE {freeze})"
             staged.rows = session.copy(copy, feed)
         if table.key:
             _empty(session, names.noted_keys)
@@ -160,9 +161,14 @@ def _drop_identical(session: Session, stage: Workflow, staged: Staged) -> None:
     key = listed(table.key)
     if staged.rows > 1000:
         session.run(f"SET LOCAL default_statistics_target = 5; ANALYZE (SKIP_LOCKED) {names.stage} ({key})")
-    staged.repeated_keys = session.run(
-        f"INSERT INTO {names.noted_keys} ({key}, _repeated) SELECT {key}, true FROM {names.stage} GROUP BY {key} HAVING count(*) > 1"
-    )
+    # With nearly every key a group of its own, sorting is quicker than hashing.
+    with session.planning_without("hashagg"):
+        staged.repeated_keys = session.run(
+            f"""
+            INSERT INTO {names.noted_keys} ({key}, _repeated)
+            SELECT {key}, true FROM {names.stage} GROUP BY {key} HAVING count(*) > 1
+            """
+        )
     if not staged.repeated_keys:
         return
     direction = "ASC" if table.duplicates.keep == "first" else "DESC"

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
 
-from kms_pipeline.spec.relations import Relations, joined, listed, quote, relation_of
+from kms_pipeline.spec.relations import Relation, Relations, joined, listed, quote, relation_of
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.catalog import stored_columns
+from kms_pipeline.warehouse.catalog import scratch_table, stored_columns
 from kms_pipeline.warehouse.layouts import STAMPS
 from kms_pipeline.warehouse.metrics import Metrics, logged_rows
 from kms_pipeline.warehouse.session import Session
@@ -29,11 +29,14 @@ class Counts:
 
 
 class Target:
-    def __init__(self, session: Session, workflow: Workflow, day: date, run_id: str) -> None:
+    def __init__(
+        self, session: Session, workflow: Workflow, day: date, run_id: str, *, undone: bool = False
+    ) -> None:
+        """`undone` says that this transaction has undone later days."""
         relation = relation_of(workflow)
         assert relation
         self.session, self.workflow, self.day, self.run_id = session, workflow, day, run_id
-        self.relation = relation
+        self.relation, self.undone = relation, undone
         self.key = workflow.table.key if workflow.is_layer else ()
         self.images = Relations.of(workflow).images(workflow.kind)
         self.columns = stored_columns(session, relation)
@@ -56,37 +59,61 @@ class Target:
         )
 
     def upsert(self, rows: str, values: Mapping[str, str], joins: str = "") -> None:
-        """Inserts new keys and updates rows that differ, with one probe of the table per row.
+        """Inserts new keys and updates rows that differ.
 
         `rows` has one row per key. `values` are the columns' expressions over a row `_s`, its stored
-        twin `_t` and whatever `joins` adds. A plain INSERT in key order is what makes this quick:
-        nobody else writes while the group's lock is held, so it need not look for conflicts.
+        twin `_t` and whatever `joins` adds. Plain inserts in key order are what makes this quick:
+        nobody else writes while the group's lock is held, so they need not look for conflicts.
         """
         if self.has_embryos:
             values = {"_embryo": "false", **values}
+        if self.undone:
+            # Finding the last key would mean passing all undone ones, again on each day of the replay.
+            self._merge(f"(SELECT * FROM {rows} AS _s ORDER BY {listed(self.key)})", values, joins)
+            return
+        key, descending = listed(self.key), ", ".join(f"{quote(name)} DESC" for name in self.key)
+        within = f"(({key}) <= (SELECT {key} FROM {self.relation} ORDER BY {descending} LIMIT 1))"
+        # Most new keys come after all stored ones, and need no look at the table.
+        self._merge(f"(SELECT * FROM {rows} AS _s WHERE {within} ORDER BY {key})", values, joins)
+        self._insert(f"(SELECT * FROM {rows} AS _s WHERE {within} IS NOT TRUE ORDER BY {key})", values, joins)
+
+    def _insert(self, rows: str, values: Mapping[str, str], joins: str) -> None:
+        insert = f"""
+            INSERT INTO {self.relation} ({listed(values)}, {STAMP_COLUMNS})
+            SELECT {", ".join(values.values())}, {STAMP_VALUES}
+            FROM {rows} AS _s LEFT JOIN {self.relation} AS _t ON false {joins}
+        """
+        if self.has_embryos:
+            count = f"WITH _new AS ({insert} RETURNING _embryo) SELECT count(*) FROM _new WHERE NOT _embryo"
+            self.counts.insert += self.session.value(count, day=self.day, run_id=self.run_id)
+        else:
+            self.counts.insert += self.session.run(insert, day=self.day, run_id=self.run_id)
+
+    def _merge(self, rows: str, values: Mapping[str, str], joins: str) -> None:
+        """One probe of the key's index per row. OFFSET 0 keeps the planner from reading the whole table instead."""
         changing = [name for name in values if name not in self.key]
-        differs = (
-            " OR ".join(f"_t.{quote(name)} IS DISTINCT FROM {values[name]}" for name in changing) or "false"
+        differs = " OR ".join(f"_t.{quote(name)} IS DISTINCT FROM {values[name]}" for name in changing)
+        updates = scratch_table(
+            self.session, "updates", {name: self.columns[name] for name in values} | {"_tid": "tid"}
         )
-        assigned = "".join(f"{quote(name)} = _p.{quote(name)}, " for name in changing)
-        [(inserted, updated, unchanged, deleted)] = self.session.rows(
+        [(inserted, updated, unchanged, deleted, differing)] = self.session.rows(
             f"""
             WITH _paired AS MATERIALIZED (
                 SELECT {", ".join(f"{value} AS {quote(name)}" for name, value in values.items())},
                        _t.ctid AS _tid,
                        _t.ctid IS NOT NULL AND {self.is_real("_t")} AS _was_real,
-                       CASE WHEN _t.ctid IS NOT NULL AND ({differs}) THEN _t END AS _old
-                FROM (SELECT * FROM {rows} AS _s ORDER BY {listed(self.key)}) AS _s
-                LEFT JOIN {self.relation} AS _t ON {joined(self.key, "_t", "_s")}
+                       CASE WHEN {differs or "false"} THEN _t._row END AS _old
+                FROM {rows} AS _s
+                LEFT JOIN LATERAL (
+                    SELECT _t AS _row, _t.ctid, _t.* FROM {self.relation} AS _t
+                    WHERE {joined(self.key, "_t", "_s")} OFFSET 0
+                ) AS _t ON true
                 {joins}
-            ), _updated AS (
-                UPDATE {self.relation} AS _t SET {assigned} ({STAMP_COLUMNS}) = ({STAMP_VALUES})
-                FROM _paired AS _p
-                WHERE _p._old IS DISTINCT FROM NULL AND _t.ctid = _p._tid AND {joined(self.key, "_t", "_p")}
-                RETURNING _p._old
             ), _imaged AS (
                 INSERT INTO {self.images} ({listed(self.columns)}, _changed_on, _deleted)
-                SELECT (_old).*, :day, false FROM _updated
+                SELECT (_old).*, :day, false FROM _paired WHERE _old IS DISTINCT FROM NULL
+            ), _noted AS (
+                INSERT INTO {updates} SELECT {listed(values)}, _tid FROM _paired WHERE _old IS DISTINCT FROM NULL
             ), _inserted AS (
                 INSERT INTO {self.relation} ({listed(values)}, {STAMP_COLUMNS})
                 SELECT {listed(values)}, {STAMP_VALUES} FROM _paired WHERE _tid IS NULL
@@ -94,7 +121,8 @@ class Target:
             SELECT count(*) FILTER (WHERE {self.is_real("_p")} AND NOT _was_real),
                    count(*) FILTER (WHERE {self.is_real("_p")} AND _was_real AND _old IS DISTINCT FROM NULL),
                    count(*) FILTER (WHERE _was_real AND _old IS NOT DISTINCT FROM NULL),
-                   count(*) FILTER (WHERE _was_real AND NOT ({self.is_real("_p")}))
+                   count(*) FILTER (WHERE _was_real AND NOT ({self.is_real("_p")})),
+                   count(_old)
             FROM _paired AS _p
             """,
             day=self.day,
@@ -104,6 +132,21 @@ class Target:
         self.counts.update += updated
         self.counts.unchanged += unchanged
         self.counts.delete += deleted
+        if differing:
+            self._update(updates, changing)
+
+    def _update(self, updates: Relation, changing: list[str]) -> None:
+        """By the rows' addresses. Any join but a loop over them would read the whole table."""
+        assigned = "".join(f"{quote(name)} = _u.{quote(name)}, " for name in changing)
+        with self.session.planning_without("hashjoin", "mergejoin", "material"):
+            self.session.run(
+                f"""
+                UPDATE {self.relation} AS _t SET {assigned} ({STAMP_COLUMNS}) = ({STAMP_VALUES})
+                FROM {updates} AS _u WHERE _t.ctid = _u._tid AND {joined(self.key, "_t", "_u")}
+                """,
+                day=self.day,
+                run_id=self.run_id,
+            )
 
     def delete(self, condition: str) -> None:
         """Deletes the rows `_t` that meet the condition."""

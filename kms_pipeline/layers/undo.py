@@ -67,7 +67,8 @@ class Comparison:
         rows = self._session.rows(
             f"""
             SELECT workflow, day, sum(rows)::bigint
-            FROM (SELECT workflow, day, greatest(sum(net) FILTER (WHERE net > 0), -sum(net) FILTER (WHERE net < 0)) AS rows
+            FROM (SELECT workflow, day,
+                         greatest(sum(net) FILTER (WHERE net > 0), -sum(net) FILTER (WHERE net < 0)) AS rows
                   FROM (SELECT workflow, day, key, sum(sign) AS net FROM {self._written}
                         GROUP BY workflow, day, key, value HAVING sum(sign) <> 0) AS versions
                   GROUP BY workflow, day, key) AS keys
@@ -88,9 +89,10 @@ class Comparison:
             since = f"_data_date >= :day AND {table.is_real('_t')}"
             written = [f"SELECT _data_date, {key}, {value} FROM {table.relation} AS _t WHERE {since}"]
             if table.key:
+                images = f"{table.images} AS _t WHERE _changed_on >= :day"
                 written += [
-                    f"SELECT _data_date, {key}, {value} FROM {table.images} AS _t WHERE _changed_on >= :day AND {since}",
-                    f"SELECT _changed_on, {key}, 0 FROM {table.images} WHERE _changed_on >= :day AND _deleted",
+                    f"SELECT _data_date, {key}, {value} FROM {images} AND {since}",
+                    f"SELECT _changed_on, {key}, 0 FROM {images} AND _deleted",
                 ]
             self._session.run(
                 f"INSERT INTO {self._written} SELECT {number}, *, {sign} FROM ({' UNION ALL '.join(written)}) AS _w",

@@ -1,6 +1,7 @@
 """The one correction: undo a group's sequence back to a step, then go forward again, in one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 
@@ -80,6 +81,7 @@ class Replay:
                 if not self._is_needed(asked):
                     return
                 tasks = self._sequence(log, asked)
+                self._culprit = None
                 error = self._try(session, log, asked, tasks)
             if error is None or (asked and self.load.has_committed(asked[-1])):
                 for task in tasks:
@@ -206,21 +208,28 @@ class Replay:
         self._check_archive(tasks)
         self._make_tables(session, tasks)
 
+    @contextmanager
+    def _blaming(self, task: Task) -> Iterator[None]:
+        """If an error comes out of this, the task stays as the culprit."""
+        self._culprit = task
+        yield
+        self._culprit = None
+
     def _check_archive(self, tasks: list[Task]) -> None:
-        for self._culprit in (task for task in tasks if task.workflow.kind == "raw"):
-            for part in self._culprit.pin.parts if self._culprit.pin else ():
-                if not self.load.archive.has(part):
+        archive = self.load.archive
+        for task in (task for task in tasks if task.workflow.kind == "raw"):
+            with self._blaming(task):
+                for part in (part for part in (task.pin or IDLE).parts if not archive.has(part)):
                     raise KmsError(
-                        f"its archived file {self.load.archive.locate(part)} is gone. Restore it, "
+                        f"its archived file {archive.locate(part)} is gone. Restore it, "
                         "or give the day a file again with --file"
                     )
-        self._culprit = None
 
     def _make_tables(self, session: Session, tasks: list[Task]) -> None:
         firsts = {task.workflow: task for task in reversed(tasks)}
-        for self._culprit in (firsts[workflow] for workflow in self.group if workflow in firsts):
-            make_tables(self.load, session, self._culprit)
-        self._culprit = None
+        for task in (firsts[workflow] for workflow in self.group if workflow in firsts):
+            with self._blaming(task):
+                make_tables(self.load, session, task)
 
     def _undo_and_replay(
         self, session: Session, asked: list[Task], tasks: list[Task]
@@ -234,10 +243,11 @@ class Replay:
     def _replay(self, session: Session, tasks: list[Task]) -> None:
         for number, task in enumerate(tasks, start=1):
             self.load.listener.progress(f"replaying {task.day}", number, len(tasks))
-            for self._culprit in task.with_staging:
-                perform(self.load, session, self._culprit)
-                self._culprit.ledger.close()
-        self._culprit = None
+            task.after_undo = True
+            for part in task.with_staging:
+                with self._blaming(part):
+                    perform(self.load, session, part)
+                part.ledger.close()
 
     def _fail(self, log: Log, asked: list[Task], error: Exception) -> bool:
         """Logs a rollback. True if the rest can go on without the step at fault."""
@@ -253,7 +263,8 @@ class Replay:
         cause = error
         if culprit:
             cause = KmsError(
-                f"nothing has changed, because {culprit.workflow.name} of {culprit.day} failed: {explain(culprit, error)}"
+                f"nothing has changed, because {culprit.workflow.name} of {culprit.day} failed: "
+                + explain(culprit, error)
             )
         # Where one of several re-sent days is at fault, the others deserve a try without it.
         at_fault = next((task for task in asked if culprit in task.with_staging), None)

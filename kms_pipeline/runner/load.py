@@ -45,6 +45,7 @@ class Task:
     look: Look | None = None
     accepted: bool = False
     stays_stale: bool = False
+    after_undo: bool = False
     staging: "Task | None" = None
     """For raw, the stage task that shares its transaction."""
     metrics: Metrics = field(default_factory=dict)

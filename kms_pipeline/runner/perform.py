@@ -3,8 +3,8 @@
 A single day and a replay of many run this same code.
 """
 
-from time import monotonic
 from collections.abc import Callable
+from time import monotonic
 
 from kms_pipeline.layers import refined
 from kms_pipeline.layers.stage import load_stage
@@ -85,7 +85,7 @@ def _refined(load: Load, session: Session, task: Task) -> None:
     else:
         rows, columns = call_transform(load, session, task)
         fit_derived(session, workflow, columns)
-    target = Target(session, workflow, day, load.run_id)
+    target = Target(session, workflow, day, load.run_id, undone=task.after_undo)
     complete = not options.sql and not options.python
     copies = refined.one_row_per_key(target, rows, columns) if target.key and not complete else 0
     refined.write_refined(target, rows, columns, complete=complete)

@@ -32,7 +32,8 @@ def lock_stage(session: Session, workflow: Workflow) -> None:
 def run_raw(load: Load, session: Session, task: Task) -> None:
     workflow, day = task.step
     staged = _staged(load, session, task)
-    raw, sieve = Target(session, workflow, day, load.run_id), Sieve(session, workflow, day, staged)
+    raw = Target(session, workflow, day, load.run_id, undone=task.after_undo)
+    sieve = Sieve(session, workflow, day, staged)
     with blamed_on("filter or delete_when"):
         sieve.sift()
     _reject(task, raw, sieve, staged)
@@ -88,8 +89,9 @@ def _reject(task: Task, raw: Target, sieve: Sieve, staged: Staged) -> None:
             with raw.session.transaction(keep=False), blamed_on(f"rule {name}"):
                 write_raw(Target(raw.session, *task.step, raw.run_id), sieve.rows, staged)
                 note_findings(rows, name, rule, task.ledger)
+                query = offenders(rows, rule)
                 keys = raw.session.value(
-                    f"SELECT json_agg(_k)::text FROM (SELECT {listed(raw.key)} FROM {offenders(rows, rule)} AS _o) AS _k",
+                    f"SELECT json_agg(_k)::text FROM (SELECT {listed(raw.key)} FROM {query} AS _o) AS _k",
                     day=task.day,
                 )
             found = scratch_table(raw.session, "offenders", {name: raw.columns[name] for name in raw.key})

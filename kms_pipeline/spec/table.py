@@ -24,7 +24,8 @@ from kms_pipeline.spec.options import (
 from kms_pipeline.spec.quality import Anomalies, Bound, Rule, refuse_reject
 
 MAX_COLUMNS = 750  # A row is compared with its stored twin in one select list, which holds 1,664 values.
-WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+DayName = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun", "any"]
+WEEKDAYS: tuple[DayName, ...] = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 DATE_FIELD = re.compile(r"\{date(?::([^{}]+))?\}")
 SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
 
@@ -56,7 +57,7 @@ def _lower(value: Any) -> Any:
 
 Character = Annotated[str, AfterValidator(_character)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
-Weekday = Annotated[Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun", "any"], BeforeValidator(_lower)]
+Weekday = Annotated[DayName, BeforeValidator(_lower)]
 
 
 class Format(Options):

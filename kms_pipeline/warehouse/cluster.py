@@ -180,8 +180,9 @@ class _Cluster:
             fcntl.flock(lock, fcntl.LOCK_EX)
             log_start = log.tell()
             # The shell ends at once, so the server is neither the caller's child nor in its process group.
+            server = [str(programs / "postgres"), "-D", str(data), *options]
             account.run(
-                *("/bin/sh", "-c", '"$@" &', "sh", programs / "postgres", "-D", data, *options),
+                *("/bin/sh", "-c", '"$@" &', "sh", *server),
                 stdout=log,
                 pass_fds=[lock.fileno(), *descriptors],
                 start_new_session=True,

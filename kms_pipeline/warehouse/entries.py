@@ -68,7 +68,8 @@ def write_pin(session: Session, stage: Workflow, day: date, pin: Pin, look: Look
     """Pins a day that is not loaded, as a rewind leaves it. A loaded day stays as it is."""
     session.run(
         f"""
-        INSERT INTO etl.etl_log AS log (topic, workflow, data_date, subtopic, execution_date, success, status, pin, look)
+        INSERT INTO etl.etl_log AS log (
+            topic, workflow, data_date, subtopic, execution_date, success, status, pin, look)
         VALUES (:topic, :workflow, :day, :subtopic, :due, false, 'rewound', :pin, :look)
         ON CONFLICT (topic, workflow, data_date) DO UPDATE
         SET (status, error, pin, look) = ('rewound', NULL, excluded.pin, excluded.look) WHERE NOT log.success;

@@ -183,7 +183,10 @@ def recent_stamps(session: Session, stage: Workflow, span: timedelta) -> dict[da
     """The source's stamp at the last look, for the staged days within this span of the newest."""
     staged = "FROM etl.etl_log WHERE topic = :topic AND workflow = :workflow AND success"
     rows = session.rows(
-        f"SELECT data_date, look ->> 'stamp' {staged} AND data_date >= (SELECT max(data_date) {staged}) - :days ORDER BY 1",
+        f"""
+        SELECT data_date, look ->> 'stamp' {staged}
+        AND data_date >= (SELECT max(data_date) {staged}) - :days ORDER BY 1
+        """,
         topic=stage.topic.name,
         workflow=stage.name,
         days=span.days,

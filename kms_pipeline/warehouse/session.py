@@ -93,6 +93,13 @@ class Session:
             self._depth -= 1
 
     @contextmanager
+    def planning_without(self, *methods: str) -> Iterator[None]:
+        """Within a transaction, for statements whose best plan is known. A rollback resets it too."""
+        self.run(";".join(f"SET LOCAL enable_{method} = off" for method in methods))
+        yield
+        self.run(";".join(f"SET LOCAL enable_{method} = DEFAULT" for method in methods))
+
+    @contextmanager
     def time_limit(self, seconds: float | None) -> Iterator[None]:
         if seconds is None:
             yield

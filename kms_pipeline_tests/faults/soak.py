@@ -93,7 +93,8 @@ class Soak:
     def backends(self, *, working=False):
         state = "AND backend_xid IS NOT NULL AND query ~ 't_(stage|raw|refined)'" if working else ""
         return self.ask(
-            f"SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() {state}"
+            "SELECT pid FROM pg_stat_activity "
+            f"WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() {state}"
         )
 
     def ask(self, sql):
@@ -149,7 +150,8 @@ def main(faults=200, seed=1):
     for (work, fault), number in sorted(soak.struck.items()):
         print(f"{number:4}  {fault} during a {work}")
     print(
-        f"{faults} faults, {soak.comparisons} comparisons with a clean load, no difference, {time.monotonic() - started:.0f} s"
+        f"{faults} faults, {soak.comparisons} comparisons with a clean load, no difference, "
+        f"{time.monotonic() - started:.0f} s"
     )
 
 

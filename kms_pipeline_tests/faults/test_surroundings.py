@@ -77,7 +77,8 @@ def test_a_source_that_changes_while_it_is_read_does_not_enter(trees, monkeypatc
 def test_on_the_days_on_which_clocks_change_each_row_loads_once(feed, change, hours):
     first, last = change - timedelta(days=1), change + timedelta(days=1)
     feed.execute(
-        f"CREATE TABLE ticks AS SELECT generate_series(timestamptz '{first}' - interval '1 day', '{last}'::date + 2, '1 hour') AS at"
+        "CREATE TABLE ticks AS "
+        f"SELECT generate_series(timestamptz '{first}' - interval '1 day', '{last}'::date + 2, '1 hour') AS at"
     )
     feed.write(
         "topics/t.yaml",

@@ -3,9 +3,10 @@ import pytest
 from kms_pipeline_tests.feed import day, loaded
 
 
-def versions(feed, header, *days, columns="{id: integer, name: text}", key="[id]", delivery="full"):
+def versions(feed, header, *days, columns="{id: integer, name: text}", key="[id]"):
     feed.topic(
-        f"tables: {{trees: {{file: 'trees_{{date}}.csv', key: {key}, delivery: {delivery}, history: true, columns: {columns}}}}}",
+        f"tables: {{trees: {{file: 'trees_{{date}}.csv', key: {key}, delivery: full, history: true, "
+        f"columns: {columns}}}}}",
         days=len(days),
     )
     for number, rows in enumerate(days, start=1):

@@ -5,7 +5,8 @@ from kms_pipeline_tests.feed import day, loaded, problem
 
 def table(feed, columns="{id: integer, name: text}", *options, key="key: [id], delivery: delta", days=1):
     feed.topic(
-        f"tables: {{trees: {{file: 'trees_{{date}}*.csv', columns: {columns}, {', '.join(filter(None, [key, *options]))}}}}}",
+        f"tables: {{trees: {{file: 'trees_{{date}}*.csv', columns: {columns}, "
+        f"{', '.join(filter(None, [key, *options]))}}}}}",
         days=days,
     )
 

@@ -5,8 +5,8 @@ from kms_pipeline_tests.feed import day, loaded, problem
 
 
 def trees(feed, options, *days, more=""):
-    table = f"file: 'trees_{{date}}.csv', key: [id], delivery: delta, columns: {{id: integer, height: integer}}, {options}"
-    feed.topic(f"tables: {{trees: {{{table}}}}}\n{more}", days=len(days))
+    table = "file: 'trees_{date}.csv', key: [id], delivery: delta, columns: {id: integer, height: integer}"
+    feed.topic(f"tables: {{trees: {{{table}, {options}}}}}\n{more}", days=len(days))
     for number, rows in enumerate(days, start=1):
         feed.deliver("trees", number, "id,height", *rows)
     return feed.run()
@@ -114,7 +114,8 @@ def test_reject_sets_the_rows_aside(feed, rule):
 
 
 def test_a_rule_across_tables_fails_the_day_and_undoes_nothing(feed):
-    rule = "rules: {total: {table: trees, sql: 'SELECT sum(height) FROM t_raw.trees HAVING sum(height) > 9', severity: error}}"
+    query = "SELECT sum(height) FROM t_raw.trees HAVING sum(height) > 9"
+    rule = f"rules: {{total: {{table: trees, sql: {query}, severity: error}}}}"
     report = trees(feed, "", ["1,5"], ["2,5"], ["3,5"], more=rule)
     assert "total" in problem(report, "rules", 2)
     assert feed.rows("SELECT success FROM etl.process_log ORDER BY data_date") == [(True,), (False,)]

@@ -111,7 +111,8 @@ class Story:
             refined = rows(f"SELECT {key}, half, {real}, _data_date {zero} FROM t_refined.{name}")
             assert {row[0]: row[1:] for row in refined} == table.refined
         counts = rows(
-            f"SELECT subtopic, data_date {zero}, left(key, -6), value FROM etl.monitoring_log WHERE key ~ '_count$' AND value > 0"
+            f"SELECT subtopic, data_date {zero}, left(key, -6), value FROM etl.monitoring_log "
+            "WHERE key ~ '_count$' AND value > 0"
         )
         assert set(counts) == {
             (*step, key, n) for step, found in model.counts.items() for key, n in found.items() if n

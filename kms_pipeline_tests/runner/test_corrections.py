@@ -146,7 +146,8 @@ def test_a_replay_that_fails_on_its_last_day_changes_nothing(feed):
 def test_a_reader_is_never_blocked_and_never_sees_half_a_correction(feed, monkeypatch):
     three_days(feed)
     feed.deliver("trees", 1, "id,name", "1,oak", "2,elm", "9,bay")
-    counts = "SELECT (SELECT count(*) FROM t_raw.trees), (SELECT count(*) FROM t_raw.trees_hist), count(*) FROM t_refined.trees"
+    tables = ("t_raw.trees", "t_raw.trees_hist", "t_refined.trees")
+    counts = "SELECT " + ", ".join(f"(SELECT count(*) FROM {table})" for table in tables)
     seen, turn = [], threading.Lock()
     with feed.warehouse.session() as reader, reader.transaction():
         reader.run("SET LOCAL lock_timeout = '2s'")

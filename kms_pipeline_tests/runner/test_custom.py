@@ -63,7 +63,8 @@ def test_a_function_writes_all_or_nothing_and_reports_metrics(feed):
 def test_a_command_gets_its_words_as_text_and_reports_metrics(feed):
     script = """'echo "$1" > out; echo {\\"sent\\": 2} > $KMS_METRICS'"""
     feed.topic(
-        f"workflows: {{send: {{command: [sh, -c, {script}, sh, '$(id) {{date:%d.%m.}}'], expect: {{sent: {{max: 1, severity: error}}}}}}}}",
+        f"workflows: {{send: {{command: [sh, -c, {script}, sh, '$(id) {{date:%d.%m.}}'], "
+        "expect: {sent: {max: 1, severity: error}}}}",
         days=1,
     )
     assert "sent is 2" in problem(feed.run(), "send", 1)

@@ -194,7 +194,8 @@ def test_disabled_and_not_yet_started_workflows_count_as_done(feed):
     feed.topic(
         TWO_TABLES
         + f"    start: {day(2)}\n"
-        + "workflows: {off: {command: ['false'], enabled: false}, next: {sql: SELECT 1 AS n, depends_on: [off, raw/birds]}}",
+        + "workflows: {off: {command: ['false'], enabled: false}, "
+        + "next: {sql: SELECT 1 AS n, depends_on: [off, raw/birds]}}",
         days=2,
     )
     deliver(feed, 1, 2)

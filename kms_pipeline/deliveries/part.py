@@ -1,3 +1,0 @@
-from kms_pipeline.warehouse.pins import Part
-
-__all__ = ["Part"]
