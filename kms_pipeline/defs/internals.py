@@ -62,6 +62,12 @@ class _QuickEvents(PostgresEventLogStorage):
             evaluation_event_timestamp, evaluation_event_storage_id, materialization_event_storage_id)
         SELECT %(asset)s, %(check)s, %(run_id)s, %(day)s, %(status)s, event, timestamp, id, %(target)s
         FROM event WHERE NOT EXISTS (TABLE planned)
+        -- All results without a run share one empty run id, so a day's new one takes the place of its last.
+        ON CONFLICT (asset_key, check_name, run_id, partition) DO UPDATE
+        SET (id, execution_status, evaluation_event, evaluation_event_timestamp, evaluation_event_storage_id,
+             materialization_event_storage_id, create_timestamp)
+          = (excluded.id, excluded.execution_status, excluded.evaluation_event, excluded.evaluation_event_timestamp,
+             excluded.evaluation_event_storage_id, excluded.materialization_event_storage_id, excluded.create_timestamp)
     """
 
     def store_event(self, event: dg.EventLogEntry) -> None:

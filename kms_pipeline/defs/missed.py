@@ -1,8 +1,10 @@
 """Dagster's state is a view of the log: what it has missed is added from there."""
 
 import time
+from contextlib import suppress
 
 import dagster as dg
+from sqlalchemy.exc import IntegrityError
 
 from kms_pipeline.defs.events import evaluations, logged_outcome, materialization
 from kms_pipeline.defs.specs import asset_key
@@ -46,6 +48,8 @@ def show_steps(
             outcome = logged_outcome(workflow, day, entry)
             instance.report_runless_asset_event(materialization(session, outcome, entry))
             for event in evaluations(instance, workflow, day, run_checks(session, graph, workflow, day)):
-                instance.report_runless_asset_event(event)
+                # Dagster's own storages, as a team's instance has them, take one runless result per check and day.
+                with suppress(IntegrityError):
+                    instance.report_runless_asset_event(event)
         mark_shown(session, workflow, day, entry)
     return True

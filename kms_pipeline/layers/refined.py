@@ -39,8 +39,7 @@ def derivation(workflow: Workflow) -> str | None:
     if workflow.topic.is_referenced(workflow.subtopic):
         values["_embryo"] = "_embryo"
     select = ", ".join(f"{value} AS {quote(name)}" for name, value in values.items())
-    # OFFSET 0 keeps the planner from walking the whole key index for the sake of its order.
-    return f"(SELECT {select} FROM ({changed_rows(workflow)} OFFSET 0) AS {quote(workflow.subtopic)})"
+    return f"(SELECT {select} FROM {changed_rows(workflow)} AS {quote(workflow.subtopic)})"
 
 
 def derived_columns(session: Session, workflow: Workflow, query: str, day: date) -> Columns:
@@ -118,7 +117,8 @@ def write_refined(refined: Target, rows: str, columns: Columns, *, complete: boo
                 f"(SELECT * FROM {changed_rows(refined.workflow)} AS _t WHERE NOT {refined.among(rows)})"
             )
         )
-    refined.upsert(rows, values, joins)
+    # Raw has written the day's rows in key order.
+    refined.upsert(rows, values, joins, ordered=complete)
 
 
 def delivered(refined: Target, rows: str) -> str:

@@ -58,24 +58,26 @@ class Target:
             run_id=self.run_id,
         )
 
-    def upsert(self, rows: str, values: Mapping[str, str], joins: str = "") -> None:
+    def upsert(self, rows: str, values: Mapping[str, str], joins: str = "", *, ordered: bool = False) -> None:
         """Inserts new keys and updates rows that differ.
 
         `rows` has one row per key. `values` are the columns' expressions over a row `_s`, its stored
         twin `_t` and whatever `joins` adds. Plain inserts in key order are what makes this quick:
         nobody else writes while the group's lock is held, so they need not look for conflicts.
+        Rows that come `ordered`, or nearly so, are spared the sort.
         """
         if self.has_embryos:
             values = {"_embryo": "false", **values}
+        key, descending = listed(self.key), ", ".join(f"{quote(name)} DESC" for name in self.key)
+        order = "" if ordered else f"ORDER BY {key}"
         if self.undone:
             # Finding the last key would mean passing all undone ones, again on each day of the replay.
-            self._merge(f"(SELECT * FROM {rows} AS _s ORDER BY {listed(self.key)})", values, joins)
+            self._merge(f"(SELECT * FROM {rows} AS _s {order})", values, joins)
             return
-        key, descending = listed(self.key), ", ".join(f"{quote(name)} DESC" for name in self.key)
         within = f"(({key}) <= (SELECT {key} FROM {self.relation} ORDER BY {descending} LIMIT 1))"
         # Most new keys come after all stored ones, and need no look at the table.
-        self._merge(f"(SELECT * FROM {rows} AS _s WHERE {within} ORDER BY {key})", values, joins)
-        self._insert(f"(SELECT * FROM {rows} AS _s WHERE {within} IS NOT TRUE ORDER BY {key})", values, joins)
+        self._merge(f"(SELECT * FROM {rows} AS _s WHERE {within} {order})", values, joins)
+        self._insert(f"(SELECT * FROM {rows} AS _s WHERE {within} IS NOT TRUE {order})", values, joins)
 
     def _insert(self, rows: str, values: Mapping[str, str], joins: str) -> None:
         insert = f"""

@@ -118,7 +118,7 @@ class Load:
             for name in sorted({(self.graph.group(w)[0] if w.is_undoable else w).name for w in workflows}):
                 lock(session, f"sequence/{topic.name}/{name}")
             session.run(
-                "SET LOCAL TimeZone = :zone; SET LOCAL work_mem = '128MB'; SET LOCAL random_page_cost = 1.1",
+                "SET LOCAL TimeZone = :zone; SET LOCAL work_mem = '64MB'; SET LOCAL random_page_cost = 1.1",
                 zone=topic.timezone,
             )
             yield
