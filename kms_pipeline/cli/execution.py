@@ -4,13 +4,15 @@ The load runs in a thread of its own and at most one day ahead of its Dagster ru
 while Dagster is imported and while it records events, which is most of what Dagster costs.
 """
 
+import gc
 import sys
+import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import Empty, Queue
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -21,6 +23,11 @@ from kms_pipeline.runner.load import Listener
 from kms_pipeline.runner.request import Report, Request
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.warehouse.connection import Warehouse
+
+if TYPE_CHECKING:
+    from kms_pipeline.defs.launch import Launcher
+
+_LONGEST_HEAD_START = 5  # seconds, after which the run is to show in Dagster
 
 Started = tuple[Request, str, Future[Report]]
 
@@ -41,6 +48,10 @@ class ProgressBar(Listener):
         )
         self.days = self.bar.add_task("starting", total=None)
         self._replay = self.bar.add_task("", visible=False)
+        self.core_is_free = threading.Event()
+
+    def staged(self) -> None:
+        self.core_is_free.set()
 
     def say(self, line: str) -> None:
         self.bar.console.print(harmless(line), markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -63,12 +74,14 @@ def execute(warehouse: Warehouse, graphs: Sequence[Graph], series: Series, progr
     with ThreadPoolExecutor(1, thread_name_prefix="load") as pool:
         loading = pool.submit(loader.run)
         try:
-            from kms_pipeline.defs.launch import Launcher
-
             started = loader.started.get()
+            if started and any(workflow.kind == "stage" for workflow in started[0].workflows):
+                # Parsing and copying keep two cores busy, and what follows them only one.
+                started[2].add_done_callback(lambda _: progress.core_is_free.set())
+                progress.core_is_free.wait(_LONGEST_HEAD_START)
             if not started:
                 loading.result()  # An unreachable warehouse is the load's to report, not Dagster's.
-            with Launcher(warehouse) as launcher:
+            with _launcher(warehouse) as launcher:
                 while started:
                     launcher.execute(*started)
                     started = loader.started.get()
@@ -80,10 +93,18 @@ def execute(warehouse: Warehouse, graphs: Sequence[Graph], series: Series, progr
 
 
 def show_in_dagster(warehouse: Warehouse, graphs: Sequence[Graph]) -> None:
+    with _launcher(warehouse) as launcher:
+        launcher.show_missed(graphs)
+
+
+def _launcher(warehouse: Warehouse) -> "Launcher":
+    # Dagster's import makes many objects that stay, so collecting among them is time lost, at exit too.
+    gc.disable()
     from kms_pipeline.defs.launch import Launcher
 
-    with Launcher(warehouse) as launcher:
-        launcher.show_missed(graphs)
+    gc.freeze()
+    gc.enable()
+    return Launcher(warehouse)
 
 
 class _Loader:

@@ -65,7 +65,8 @@ def run(
     days = sorted({one for span in day for one in _days(graphs[0].topic, span)})
     workflows = choose_workflows(graphs[0], only or ())
     stages = [workflow for workflow in workflows if workflow.kind == "stage"]
-    if file and (len(days) > 1 or len(stages) != 1):
+    tables = {workflow.subtopic for workflow in workflows if workflow.kind in ("stage", "raw")}
+    if file and (len(days) > 1 or not stages or len(tables) > 1):
         raise UsageError(
             "--file is one table's delivery for one day: kms run TOPIC --day DAY --only TABLE --file F"
         )
@@ -80,6 +81,7 @@ def run(
         refetch=refetch,
         file=file,
         full=full,
+        named=bool(only),
     )
     raise typer.Exit(runs.run_days(loaded, request, dry=dry_run))
 
@@ -129,6 +131,9 @@ def rewind(
 def rebuild(
     target: Annotated[str, typer.Argument(metavar="TOPIC[/TABLE]")],
     yes: Yes = False,
+    accept: Annotated[
+        bool, _flag("--accept", "Lift the limits and 'error' findings for all its days.")
+    ] = False,
     project: ProjectOption = None,
 ) -> None:
     """Load everything again from the archive, under today's spec."""
@@ -147,7 +152,7 @@ def rebuild(
         raise UsageError(
             f"This empties {names} and loads them again from the archive. Add --yes to go ahead."
         )
-    raise typer.Exit(runs.rebuild_groups(loaded, graph, groups))
+    raise typer.Exit(runs.rebuild_groups(loaded, graph, groups, accept=accept))
 
 
 def _days(topic: Topic, span: str) -> list[date]:

@@ -21,6 +21,7 @@ from kms_pipeline.spec.relations import relation_of
 from kms_pipeline.spec.secrets import redact
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.warehouse.log import read_log
 from kms_pipeline.warehouse.migrations import migrate
 from kms_pipeline.warehouse.topics import set_paused
 
@@ -84,7 +85,14 @@ def skip_days(project: Project, request: Request) -> int:
     with progress_bar() as progress:
         repair.pin_skips(warehouse, request, progress)
     report = _execute_days(warehouse, request)
-    failures = {step: outcome for step, outcome in report.outcomes.items() if outcome.result == "failed"}
+    with warehouse.session() as session:
+        log = read_log(session, request.workflows, min(day for _, day in request.steps))
+    # A day that is not loaded keeps its skip while it is blocked. One that is loaded still has its rows.
+    failures = {
+        step: outcome
+        for step, outcome in report.outcomes.items()
+        if outcome.result == "failed" or (not outcome.ok and log[step].loaded)
+    }
     if not failures:
         days = spans(day for _, day in request.steps)
         tell(f"Skipped {stage.topic.name}/{stage.subtopic} of {days}. What has waited goes on with: kms run")
@@ -102,10 +110,10 @@ def rewind_topic(project: Project, graph: Graph, day: date) -> None:
     summary.print_readers(undone.stale, undone.not_repeated)
 
 
-def rebuild_groups(project: Project, graph: Graph, groups: Sequence[Group]) -> int:
+def rebuild_groups(project: Project, graph: Graph, groups: Sequence[Group], *, accept: bool) -> int:
     warehouse = Warehouse(project)
     with progress_bar() as progress:
-        report = repair.rebuild(warehouse, graph, groups, str(uuid.uuid4()), progress)
+        report = repair.rebuild(warehouse, graph, groups, str(uuid.uuid4()), progress, accept=accept)
         show_in_dagster(warehouse, [graph])
     return _conclude(warehouse, graph, report)
 

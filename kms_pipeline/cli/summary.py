@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from kms_pipeline.cli.words import COLOURS, by_workflow, count, path_of, print_table, spans, tell
+from kms_pipeline.cli.words import COLOURS, by_workflow, count, path_of, print_table, spans, tell, whole_span
 from kms_pipeline.runner.plan import Planned
 from kms_pipeline.runner.request import Correction, Outcome, Report
 from kms_pipeline.warehouse.log import Step
@@ -93,12 +93,11 @@ def print_readers(stale: list[Step], not_repeated: list[Step]) -> None:
         names = ", ".join(workflow.name for workflow in by_workflow(own))
         tell(f"  Made stale, to run again: {names} of {topic}, {spans(day for _, day in own)}")
     for workflow, days in by_workflow(not_repeated).items():
-        span = spans({min(days), max(days)}).replace(", ", "..")
-        tell(
-            f"  Not repeated: {path_of(workflow)}, {spans(days)}. "
-            f"To repeat it: kms run {workflow.topic.name} --day {span} --only {workflow.name}",
-            "yellow",
-        )
+        topic = workflow.topic.name
+        again = f"kms run {topic} --day {whole_span(days)} --only {workflow.name}"
+        if workflow.is_undoable:  # Its days are older than undo_days.
+            again = f"kms rebuild {topic} --yes"
+        tell(f"  Not repeated: {path_of(workflow)}, {spans(days)}. To repeat it: {again}", "yellow")
 
 
 def print_problems(outcomes: Sequence[Outcome]) -> None:
@@ -136,10 +135,9 @@ def print_left(steps: Sequence[Planned], *, err: bool = False) -> None:
 
 def print_resent(steps: Iterable[Step]) -> None:
     for stage, days in by_workflow(steps).items():
-        span = spans({min(days), max(days)}).replace(", ", "..")
         tell(
             f"{stage.topic.name}/{stage.subtopic}: the delivery of {spans(days)} has changed since it was loaded. "
-            f"To load it: kms run {stage.topic.name} --day {span}",
+            f"To load it: kms run {stage.topic.name} --day {whole_span(days)}",
             "yellow",
         )
 

@@ -10,6 +10,7 @@ from kms_pipeline.quality.limits import LimitError
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.quality import Rule
 from kms_pipeline.spec.relations import Relations, listed, quote
+from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.warehouse.catalog import result_columns
 from kms_pipeline.warehouse.ledger import Ledger
@@ -46,11 +47,19 @@ def blamed_on(option: str) -> Iterator[None]:
         raise KmsError(f"{option}: {error}") from error
 
 
+def written_rows(topic: Topic, name: str) -> str:
+    """The delivered rows that `:day` wrote to raw, as it wrote them. Later days may have changed them since."""
+    names, table = Relations(topic.name, name), topic.tables[name]
+    select = f"SELECT {listed(table.raw_columns)}, _data_date"
+    written = "_data_date = :day" + " AND _embryo IS FALSE" * topic.is_referenced(name)
+    since_changed = f" UNION ALL {select} FROM {names.images('raw')} WHERE _changed_on > :day AND {written}"
+    return f"({select} FROM {names.raw} WHERE {written}{since_changed * bool(table.key)})"
+
+
 def offenders(rows: DayRows, rule: Rule) -> str:
     if rule.where:
         return f"(SELECT * FROM {rows.source} WHERE {enclosed(rule.where)})"
-    raw = Relations(rows.workflow.topic.name, rows.table).raw
-    changed = f"changed AS NOT MATERIALIZED (SELECT * FROM {raw} WHERE _data_date = :day)"
+    changed = f"changed AS NOT MATERIALIZED {written_rows(rows.workflow.topic, rows.table)}"
     return f"(WITH {changed} SELECT * FROM {enclosed(rule.sql or '')} AS _q)"
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 
+from kms_pipeline.runner.gate import first_unmet
 from kms_pipeline.runner.load import Listener
 from kms_pipeline.runner.plan import Hindrance, Planned
 from kms_pipeline.runner.prepare import holding_topic
@@ -92,13 +93,23 @@ class CatchUp:
                 continue
             if not steps and planned.state == "idle":
                 idle.append(planned.step)
-            elif not steps:
-                steps.append(planned)
-                graph = survey.graphs[planned.workflow.topic.name]
-                staged = [
-                    day for (w, day), entry in survey.log.entries.items() if entry.look and entry.look.resent
-                ]
-                last = max([planned.day, *staged, *newest_loaded(session, graph.values()).values()])
-            elif planned.workflow.topic is steps[0].workflow.topic:
-                steps.append(planned)
-        return idle, steps
+                continue
+            if not steps:
+                resent = [day for (_, day), e in survey.log.entries.items() if e.look and e.look.resent]
+                loaded = newest_loaded(session, survey.graphs[planned.workflow.topic.name].values())
+                last = max([planned.day, *resent, *loaded.values()])
+            steps.append(planned)
+        steps = _custom_code_first(survey, steps) or steps
+        return idle, [planned for planned in steps if planned.workflow.topic is steps[0].workflow.topic]
+
+
+def _custom_code_first(survey: Survey, steps: list[Planned]) -> list[Planned]:
+    """Each repeat of a function makes its readers stale again. If those went first, each day would be a replay."""
+    if not steps or steps[0].state != "stale" or not steps[0].workflow.is_undoable:
+        return []
+    return [
+        planned
+        for planned in steps
+        if planned.state == "stale" and planned.workflow.kind in ("python", "command")
+        if not first_unmet(survey.graphs, survey.log, *planned.step)
+    ]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import date
 
 from kms_pipeline.layers.undo import Comparison, undo
@@ -135,6 +134,8 @@ class Replay:
         task = task_for(self.load, trial, workflow, day)
         task.staging = staging or task.staging
         if first_unmet(self.load.project.graphs, trial, workflow, day, filling_in=True):
+            if staging:
+                self.load.withdraw(session, *staging.step)
             return None
         return task if staging or has_work(self.load, foreseen[workflow, day], task) else None
 
@@ -150,7 +151,7 @@ class Replay:
         except NotThere:
             return None
         except KmsError as error:
-            load.begin(session, log, stage, day, stamp_of(load, stage, day))
+            load.begin(session, stage, day, stamp_of(load, stage, day))
             load.fail(Task(stage, day), error)
             return None
         if has_work(load, log[stage, day], task):
@@ -177,17 +178,18 @@ class Replay:
         return sequence
 
     def _replayed(self, log: Log, workflow: Workflow, day: date) -> Task:
-        if workflow.kind != "raw":
-            return task_for(self.load, log, workflow, day)
-        task = task_for(self.load, log, workflow, day, log[workflow, day].pin)
-        task.stays_stale = task.pin != log[self.graph.layer("stage", workflow), day].pin
+        entry, is_raw = log[workflow, day], workflow.kind == "raw"
+        task = task_for(self.load, log, workflow, day, entry.pin if is_raw else None)
+        if entry.status == "stale":
+            outdated = is_raw and task.pin != log[self.graph.layer("stage", workflow), day].pin
+            task.stays_stale = outdated or bool(first_unmet(self.load.project.graphs, log, workflow, day))
         return task
 
     def _try(self, session: Session, log: Log, asked: list[Task], tasks: list[Task]) -> Exception | None:
         load = self.load
         try:
             for part in (part for task in asked for part in task.with_staging if part.pin != IDLE):
-                load.begin(session, log, *part.step, stamp_of(load, *part.step))
+                load.begin(session, *part.step, stamp_of(load, *part.step))
             self._prepare(session, tasks)
             with load.transaction(session, list(self.group), correcting=True):
                 if _loaded(self._read_log(session), self.group) != _loaded(log, self.group):
@@ -247,6 +249,7 @@ class Replay:
             for part in task.with_staging:
                 with self._blaming(part):
                     perform(self.load, session, part)
+            for part in task.with_staging:
                 part.ledger.close()
 
     def _fail(self, log: Log, asked: list[Task], error: Exception) -> bool:
@@ -264,13 +267,15 @@ class Replay:
         if culprit:
             cause = KmsError(
                 f"nothing has changed, because {culprit.workflow.name} of {culprit.day} failed: "
-                + explain(culprit, error)
+                + explain(load.request, culprit, error)
             )
         # Where one of several re-sent days is at fault, the others deserve a try without it.
         at_fault = next((task for task in asked if culprit in task.with_staging), None)
         for task in others:
             innocent = at_fault is not None and task not in at_fault.with_staging
-            load.fail(replace(task, metrics={}), cause, may_pass=innocent or is_passing(error))
+            # The rejects of the culprit's own stage count toward its limit, so they are kept too.
+            own = culprit is not None and task is culprit.staging
+            load.fail(task if own else Task(*task.step), cause, may_pass=innocent or is_passing(error))
         return False
 
 

@@ -104,24 +104,26 @@ class DayRun:
         log = load.read_log(session, day, day)
         if self._is_blocked(log, workflow):
             return None
-        member = self._graph.layer("raw", workflow) if workflow.kind == "stage" else workflow
-        task = None if workflow.kind == "stage" else task_for(load, log, workflow, day)
-        if task and not self._has_work(session, log, task):
+        staging = workflow.kind == "stage"
+        task = (
+            stage_task(load, session, log, workflow, day) if staging else task_for(load, log, workflow, day)
+        )
+        if not self._has_work(session, log, task):
             return None
-        if (member, day) in load.request.steps and self._is_correction(
-            session, log, task or Task(member, day)
-        ):
-            with self._turn(member) if workflow.kind == "stage" else nullcontext():
-                Replay(load, self._graph.group(member)).run()
-            if self._is_settled(workflow):
-                return None
-            if task:
-                raise too_old(
-                    session, load.project, self._graph, self._graph.group(member), day
-                ) or PassingError("its correction could not start")
-            log = load.read_log(session, day, day)
-        task = task or stage_task(load, session, log, workflow, day)
-        return task if self._has_work(session, log, task) else None
+        # Stage goes into the correction that its raw needs.
+        member = Task(self._graph.layer("raw", workflow), day) if staging else task
+        if member.step not in load.request.steps or not self._is_correction(session, log, member):
+            return task
+        group = self._graph.group(member.workflow)
+        with self._turn(member.workflow) if staging else nullcontext():
+            Replay(load, group).run()
+        if self._is_settled(workflow):
+            return None
+        refusal = too_old(session, load.project, self._graph, group, day)
+        # New bytes are staged even for a day that is too old, so that a rebuild finds them.
+        if not staging or (refusal and log[task.step].loaded and task.pin == log[task.step].pin):
+            raise refusal or PassingError("its correction could not start")
+        return task
 
     def _is_settled(self, workflow: Workflow) -> bool:
         """A correction has dealt with it."""
@@ -166,13 +168,7 @@ class DayRun:
         load, (workflow, day) = self._load, task.step
         before = load.read_log(session, day, day)
         if task.pin != IDLE:
-            load.begin(
-                session,
-                before,
-                workflow,
-                day,
-                task.look.stamp if task.look else stamp_of(load, workflow, day),
-            )
+            load.begin(session, workflow, day, stamp_of(load, workflow, day))
             make_tables(load, session, task)
         with load.transaction(session, [workflow]):
             log = load.read_log(session, day, day)
@@ -201,9 +197,7 @@ class DayRun:
             load.succeed(task)
             return
         with suppress(KmsError), load.session() as session:
-            load.begin(
-                session, load.read_log(session, self._day, self._day), *task.step, stamp_of(load, *task.step)
-            )
+            load.begin(session, *task.step, stamp_of(load, *task.step))
         if task.staging and not task.metrics and task.staging.metrics:
             load.fail(task.staging, error)
         load.fail(task, error)

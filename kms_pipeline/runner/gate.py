@@ -56,6 +56,12 @@ def is_idle(graph: Graph, log: Log, workflow: Workflow, day: date) -> bool:
     return all(log[raw, day].idle or not raw.is_due(day) for raw in writers)
 
 
+def has_reached_raw(graph: Graph, log: Log, stage: Workflow, day: date) -> bool:
+    """Whether raw holds the delivery that is staged. It may be stale all the same, for what it has read."""
+    raw = log[graph.layer("raw", stage), day]
+    return raw.fresh or (raw.loaded and raw.pin == log[stage, day].pin)
+
+
 def takes_redelivery(graph: Graph, log: Log, stage: Workflow, day: date) -> bool:
     """Whether other bytes for a day that is staged load unasked."""
     entry = log[stage, day]
@@ -64,7 +70,7 @@ def takes_redelivery(graph: Graph, log: Log, stage: Workflow, day: date) -> bool
     return (
         graph.topic.redelivery == "apply"
         or (entry.pin is not None and entry.pin.skip in ("missed", "idle"))
-        or not log[graph.layer("raw", stage), day].fresh
+        or not has_reached_raw(graph, log, stage, day)
         or any(
             log[other, day].status == "failed"
             for other in graph.values()

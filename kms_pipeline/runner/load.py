@@ -1,6 +1,7 @@
 """What the steps of one run share: the request, connections, locks, attempts and outcomes."""
 
 import logging
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -33,6 +34,9 @@ class Listener:
 
     def progress(self, what: str, done: int, total: int) -> None:
         """Of a replay."""
+
+    def staged(self) -> None:
+        """A delivery has been parsed and copied."""
 
 
 @dataclass(eq=False)
@@ -76,6 +80,8 @@ class Load:
         self.since = request.since or datetime.now(UTC)
         self.misfits: dict[str, KmsError] = {}
         """By table: why it cannot be loaded at all."""
+        self.chosen: dict[Step, tuple[Pin, Look | None]] = {}
+        """A run looks at a day's source once."""
         self._attempts: dict[Step, int] = {}
         self._sessions: set[Session] = set()
         self._stopped = False
@@ -123,9 +129,9 @@ class Load:
             )
             yield
 
-    def begin(self, session: Session, log: Log, workflow: Workflow, day: date, stamp: str = "") -> None:
+    def begin(self, session: Session, workflow: Workflow, day: date, stamp: str = "") -> None:
         if (workflow, day) not in self._attempts:
-            inputs = inputs_of(self.graph, log, workflow, day, stamp)
+            inputs = inputs_of(session, self.graph, workflow, day, stamp)
             self._attempts[workflow, day] = attempts.begin_attempt(
                 session, workflow, day, self.run_id, inputs
             )
@@ -155,7 +161,7 @@ class Load:
 
     def fail(self, task: Task, error: Exception, *, may_pass: bool | None = None) -> None:
         """Logs a failure, after the rollback. If the warehouse is gone, the next run finds the attempt open."""
-        message = explain(task, error)
+        message = explain(self.request, task, error)
         self.report.outcomes[task.step] = Outcome(*task.step, "failed", message, task.metrics)
         may_pass = is_passing(error) if may_pass is None else may_pass
         with suppress(KmsError), self.warehouse.session() as session, session.transaction():
@@ -169,11 +175,22 @@ def is_passing(error: Exception) -> bool:
     return isinstance(error, PassingError | OSError | MemoryError)
 
 
-def explain(task: Task, error: Exception) -> str:
+def explain(request: Request, task: Task, error: Exception) -> str:
     if not isinstance(error, KmsError):
         logging.getLogger(__name__).debug("Unexpected fault", exc_info=error)
         return redact(f"unexpected {type(error).__name__}: {error}")
     if isinstance(error, LimitError):
-        only = f"--day {task.day} --only {task.workflow.subtopic}"
-        return f"{error}. To load it all the same: kms run {task.workflow.topic.name} {only} --accept"
+        return f"{error}. To load it all the same: {_command(request, task)} --accept"
     return str(error)
+
+
+def _command(request: Request, task: Task) -> str:
+    """The command that tries the task again, with the same delivery."""
+    topic, subtopic = task.workflow.topic.name, task.workflow.subtopic
+    if request.rebuild:
+        return f"kms rebuild {topic} --yes"
+    given = (
+        request.file and task.day == request.day and any(w.subtopic == subtopic for w in request.workflows)
+    )
+    file = f" --file {shlex.quote(request.file or '')}{' --full' * request.full}" if given else ""
+    return f"kms run {topic} --day {task.day} --only {subtopic}{file}"

@@ -11,11 +11,11 @@ from kms_pipeline.layers.stage import load_stage
 from kms_pipeline.layers.target import Target, as_delivered
 from kms_pipeline.quality.anomalies import judge
 from kms_pipeline.quality.limits import check_bounds, check_rejects
-from kms_pipeline.quality.rules import DayRows, check_findings, note_findings, own_metrics
+from kms_pipeline.quality.rules import DayRows, check_findings, note_findings, own_metrics, written_rows
 from kms_pipeline.runner.custom import call_transform, run_custom
 from kms_pipeline.runner.load import Load, Task
 from kms_pipeline.runner.raw_step import lock_stage, run_raw
-from kms_pipeline.spec.relations import Relations, relation_of
+from kms_pipeline.spec.relations import relation_of
 from kms_pipeline.warehouse.attempts import end_attempt
 from kms_pipeline.warehouse.catalog import stored_columns
 from kms_pipeline.warehouse.entries import clear_details, write_entry
@@ -69,6 +69,7 @@ def _stage(load: Load, session: Session, task: Task) -> None:
     assert task.pin
     lock_stage(session, task.workflow)
     staged = load_stage(session, *task.step, task.pin, load.archive, task.ledger)
+    load.listener.staged()
     task.metrics, task.notes = staged.metrics, staged.notes
     if not task.accepted:
         check_rejects(
@@ -112,9 +113,7 @@ def _topic_rules(_load: Load, session: Session, task: Task) -> None:
 
     def rows_of(rule: str) -> DayRows:
         table = topic.rules[rule].table
-        real = " AND _embryo IS FALSE" * topic.is_referenced(table)
-        changed = f"(SELECT * FROM {Relations(topic.name, table).raw} WHERE _data_date = :day{real})"
-        return DayRows(session, workflow, day, table, changed)
+        return DayRows(session, workflow, day, table, written_rows(topic, table))
 
     _apply_rules(task, rows_of)
 

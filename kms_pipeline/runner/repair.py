@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from datetime import date
 
 from kms_pipeline.layers.undo import undo
-from kms_pipeline.runner.correction import Group, Replay, head_of, too_old
+from kms_pipeline.runner.correction import Group, Replay, too_old
 from kms_pipeline.runner.load import Listener, Load, Task
 from kms_pipeline.runner.prepare import follow_spec, holding_topic, prune
 from kms_pipeline.runner.request import Correction, Report, Request, steps_of
 from kms_pipeline.runner.staleness import outdate_readers
-from kms_pipeline.runner.tasks import glance
+from kms_pipeline.runner.tasks import glance, task_for
 from kms_pipeline.spec.relations import Relations
 from kms_pipeline.spec.topic import ONE_DAY, days_between
 from kms_pipeline.spec.workflows import Graph, Workflow
@@ -18,7 +18,7 @@ from kms_pipeline.warehouse.catalog import stored_columns
 from kms_pipeline.warehouse.connection import Warehouse
 from kms_pipeline.warehouse.entries import mark_rewound, write_pin
 from kms_pipeline.warehouse.log import Log, newest_loaded, read_log
-from kms_pipeline.warehouse.pins import Pin
+from kms_pipeline.warehouse.pins import UNCHANGED, Pin
 from kms_pipeline.warehouse.session import Session
 from kms_pipeline.warehouse.topics import set_paused, set_undo_reach
 
@@ -61,7 +61,13 @@ def pin_skips(warehouse: Warehouse, request: Request, listener: Listener) -> Non
 
 
 def rebuild(
-    warehouse: Warehouse, graph: Graph, groups: Sequence[Group], run_id: str, listener: Listener
+    warehouse: Warehouse,
+    graph: Graph,
+    groups: Sequence[Group],
+    run_id: str,
+    listener: Listener,
+    *,
+    accept: bool = False,
 ) -> Report:
     """Each group again from the archive, under today's spec, as one transaction."""
     with holding_topic(warehouse, graph, listener) as session:
@@ -72,7 +78,10 @@ def rebuild(
             w for w in graph.values() if (w.subtopic in tables if w.is_layer else any(w in g for g in groups))
         ]
         load = Load(
-            warehouse, Request(graph, newest, steps_of(workflows, days), unattended=True), run_id, listener
+            warehouse,
+            Request(graph, newest, steps_of(workflows, days), unattended=True, rebuild=True, accept=accept),
+            run_id,
+            listener,
         )
         follow_spec(load, session)
         load.misfits = {table: error for table, error in load.misfits.items() if table not in tables}
@@ -92,8 +101,20 @@ class _Rebuild(Replay):
         return self.load.read_log(session, date.min, date.max)
 
     def _head(self, session: Session) -> tuple[date, int]:
-        own = head_of(session, self.graph, self.group)
-        return own if own[0] >= self.load.request.day else (self.load.request.day, len(self.graph))
+        return self.load.request.day, len(self.graph)
+
+    def _replayed(self, log: Log, workflow: Workflow, day: date) -> Task:
+        """A start that has moved may have left the bytes of a reference file behind."""
+        if workflow.kind != "raw" or day != workflow.start or log[workflow, day].pin != UNCHANGED:
+            return super()._replayed(log, workflow, day)
+        stage = self.graph.layer("stage", workflow)
+        pins = {
+            d: e.pin for (w, d), e in log.entries.items() if w is stage and d < day and e.pin and e.pin.parts
+        }
+        pin = pins[max(pins)] if pins else UNCHANGED
+        task = task_for(self.load, log, workflow, day, pin)
+        task.staging = task_for(self.load, log, stage, day, pin)
+        return task
 
     def _may_undo(self, session: Session, day: date) -> bool:
         return True

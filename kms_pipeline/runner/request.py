@@ -28,6 +28,9 @@ class Request:
     full: bool = False
     skip: str | None = None
     """The reason for counting the day as loaded with no change."""
+    named: bool = False
+    """The workflows were picked by name."""
+    rebuild: bool = False
 
     @property
     def workflows(self) -> list[Workflow]:
@@ -38,7 +41,7 @@ class Request:
         """Whoever picks nothing but functions and commands means them to run, also a second time."""
         picked = {workflow for workflow, _ in self.steps}
         custom = all(workflow.kind in ("python", "command") for workflow in picked)
-        return not self.unattended and custom and len(picked) < len(self.graph)
+        return not self.unattended and custom and (self.named or len(picked) < len(self.graph))
 
 
 def steps_of(workflows: Iterable[Workflow], days: Iterable[date]) -> frozenset[Step]:

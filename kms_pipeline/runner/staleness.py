@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from datetime import date
 
 from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.topic import ONE_DAY
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.warehouse.entries import mark_stale
-from kms_pipeline.warehouse.log import Step, read_log
+from kms_pipeline.warehouse.log import Step, newest_loaded, read_log
 from kms_pipeline.warehouse.session import Session
+from kms_pipeline.warehouse.topics import undo_reach
 
 
 def outdate_readers(
@@ -20,13 +22,13 @@ def outdate_readers(
     stale: list[Step] = []
     left: list[Step] = []
     for workflow, first in readers_of(project, graph, changed).items():
-        if workflow.repeats:
-            stale += mark_stale(session, [workflow], first, last)
-        else:
-            entries = read_log(session, [workflow], first, last).entries
-            left += sorted(
-                (step for step, entry in entries.items() if entry.loaded), key=lambda step: step[1]
-            )
+        # What cannot be undone any more would fail on every run, and hold up whatever waits for it.
+        since = max(first, _reach(session, project, workflow)) if workflow.repeats else date.max
+        stale += mark_stale(session, [workflow], since, last)
+        entries = read_log(session, [workflow], first, min(last, since - ONE_DAY)).entries
+        left += sorted(
+            (step for step, e in entries.items() if e.loaded and not e.idle), key=lambda step: step[1]
+        )
     return stale, left
 
 
@@ -40,12 +42,19 @@ def readers_of(project: Project, graph: Graph, changed: Mapping[Workflow, date])
     return readers
 
 
+def _reach(session: Session, project: Project, workflow: Workflow) -> date:
+    group = project.graphs[workflow.topic.name].group(workflow) if workflow.is_undoable else ()
+    newest = newest_loaded(session, group).values()
+    return undo_reach(session, group, max(newest), project.settings.undo_days) if newest else date.min
+
+
 def _reads(graph: Graph, reader: Workflow, changed: Workflow) -> bool:
     if changed.is_undoable:
         # Embryos are written into the tables that a raw workflow refers to.
         referenced = changed.table.references.values() if changed.kind == "raw" else ()
         written = {
             changed.name,
+            *(changed.depends_on[:1] if changed.kind == "raw" else ()),  # its stage
             *(f"raw/{reference.table}" for reference in referenced if reference.unknown == "embryo"),
         }
         return not reader.is_undoable and not written.isdisjoint(graph.upstream[reader.name])

@@ -13,7 +13,7 @@ from kms_pipeline.spec.topic import days_between
 from kms_pipeline.spec.workflows import Graph, Workflow, digest
 from kms_pipeline.warehouse.attempts import KILLED, Setback, read_setbacks
 from kms_pipeline.warehouse.locks import topic_is_busy
-from kms_pipeline.warehouse.log import Log, Step, last_look_before, read_open_log
+from kms_pipeline.warehouse.log import Step, last_look_before, last_update_of_inputs, read_open_log
 from kms_pipeline.warehouse.pins import IDLE, Pin
 from kms_pipeline.warehouse.session import Session
 from kms_pipeline.warehouse.shapes import ShapeError, pending_changes
@@ -24,10 +24,10 @@ Retry = Callable[["Survey", Step, Setback], bool]
 _LISTED_AHEAD = timedelta(days=30)
 
 
-def inputs_of(graph: Graph, log: Log, workflow: Workflow, day: date, stamp: str) -> str:
+def inputs_of(session: Session, graph: Graph, workflow: Workflow, day: date, stamp: str) -> str:
     """Changes with the spec, the delivery or whatever the step reads, and then retries start afresh."""
-    read = [] if workflow.kind == "stage" else [log[graph[name], day].updated for name in workflow.depends_on]
-    return digest([graph.fingerprint, stamp, read])
+    read = None if workflow.kind == "stage" else last_update_of_inputs(session, workflow, day)
+    return digest([graph.fingerprint, stamp, read and read.timestamp()])
 
 
 def never(*_: object) -> bool:
@@ -42,7 +42,7 @@ def with_back_off(survey: "Survey", step: Step, setback: Setback) -> bool:
         offer = survey.offer(workflow, day)
         stamp = offer.stamp if isinstance(offer, Offer) else ""
     if setback.inputs != inputs_of(
-        survey.project.graphs[workflow.topic.name], survey.log, workflow, day, stamp
+        survey.session, survey.project.graphs[workflow.topic.name], workflow, day, stamp
     ):
         return True
     pause = timedelta(minutes=min(4 ** min(setback.tries - 2, 3), 60) if setback.tries > 1 else 0)

@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime
 
 from kms_pipeline.deliveries.sources import Offer, find, settled
-from kms_pipeline.runner.gate import is_day_off, is_idle, takes_redelivery
+from kms_pipeline.runner.gate import has_reached_raw, is_day_off, is_idle, takes_redelivery
 from kms_pipeline.runner.hub_offers import offers_of
 from kms_pipeline.runner.hub_pull import pull
 from kms_pipeline.runner.load import Load, Task
@@ -12,7 +12,7 @@ from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.warehouse.entries import write_look
 from kms_pipeline.warehouse.log import Entry, Log, last_look_before, newest_loaded
-from kms_pipeline.warehouse.pins import IDLE, UNCHANGED, Look, Pin
+from kms_pipeline.warehouse.pins import IDLE, UNCHANGED, UNSEEN, Look, Pin
 from kms_pipeline.warehouse.session import Session
 
 
@@ -59,7 +59,9 @@ def has_work(load: Load, entry: Entry, task: Task) -> bool:
 
 def stage_task(load: Load, session: Session, log: Log, stage: Workflow, day: date) -> Task:
     """Looks at the source, and archives what is new there. Raises NotThere."""
-    pin, look = _choose(load, session, log, stage, day)
+    if (stage, day) not in load.chosen:
+        load.chosen[stage, day] = _choose(load, session, log, stage, day)
+    pin, look = load.chosen[stage, day]
     entry = log[stage, day]
     task = task_for(load, log, stage, day, pin)
     task.look = look
@@ -72,14 +74,14 @@ def _choose(load: Load, session: Session, log: Log, stage: Workflow, day: date) 
     request, entry = load.request, log[stage, day]
     pinned = None if entry.idle else entry.pin
     if request.skip is not None:
-        return Pin(skip="asked", reason=request.skip), glance(load, stage, day) or entry.look
+        return Pin(skip="asked", reason=request.skip), glance(load, stage, day)
     if request.file:
         part = load.archive.store_file(stage.topic.name, stage.subtopic, day, request.file)
-        return Pin((part,), full=request.full), glance(load, stage, day) or entry.look
+        return Pin((part,), full=request.full), glance(load, stage, day)
     if is_day_off(stage, day):
         return pinned or IDLE, entry.look
     if stage.topic.hub_of(stage.table):
-        return entry.pin or _pull(load, session, log, stage, day), None
+        return entry.pin or _pull(load, session, stage, day), None
     if stage.table.query:
         return _fetch(load, session, log, stage, day), None
     if entry.pin and not _looks_again(load, session, log, stage, day):
@@ -97,8 +99,7 @@ def _looks_again(load: Load, session: Session, log: Log, stage: Workflow, day: d
     if not entry.loaded:
         return False
     return (
-        not log[load.graph.layer("raw", stage), day].fresh
-        or newest_loaded(session, [stage]).get(stage) == day
+        not has_reached_raw(load.graph, log, stage, day) or newest_loaded(session, [stage]).get(stage) == day
     )
 
 
@@ -109,23 +110,21 @@ def _look(load: Load, session: Session, log: Log, stage: Workflow, day: date) ->
     offer = _offer(load, stage, day)
     if offer.waits_for:
         if pinned and (not offer.files or stage.table.ready):
-            return pinned, entry.look
+            withdrawn = entry.look and entry.look.resent
+            return pinned, entry.look and Look(entry.look.checksums) if withdrawn else entry.look
         if earlier and not offer.files:
             return UNCHANGED, earlier
-        fate = without_delivery(stage, day, offer, datetime.now(UTC))
-        if isinstance(fate, Pin):
-            return fate, None
-        raise NotThere(fate[1], late=fate[0] == "late")
+        return _without(stage, day, offer), None
     last = entry.look
     if pinned and last and day != load.request.day and last.stamp == offer.stamp and not last.resent:
         return pinned, last
     if not pinned and earlier and earlier.stamp == offer.stamp and not earlier.resent:
         return UNCHANGED, earlier
     if not entry.loaded:
-        load.begin(session, log, stage, day, offer.stamp)
+        load.begin(session, stage, day, offer.stamp)
     parts = load.archive.store(stage.topic.name, stage.subtopic, day, offer)
     look = Look(Pin(parts).checksums, offer.stamp)
-    if pinned and last and last.checksums == look.checksums:
+    if pinned and last and (last.checksums == look.checksums or last == UNSEEN):
         return pinned, look
     return UNCHANGED if earlier and earlier.checksums == look.checksums else Pin(parts), look
 
@@ -134,32 +133,35 @@ def _fetch(load: Load, session: Session, log: Log, stage: Workflow, day: date) -
     from kms_pipeline.deliveries.query import fetch
 
     request, entry = load.request, log[stage, day]
-    # The first run of a series fetches for all its days.
-    refetch = request.refetch and request.day in (day, min(asked for _, asked in request.steps))
+    refetch = request.refetch and day >= request.day  # A series has fetched its earlier days already.
     if entry.pin and not entry.idle and not (refetch and (entry.updated or load.since) <= load.since):
         return entry.pin
-    load.begin(session, log, stage, day, stamp_of(load, stage, day))
+    load.begin(session, stage, day, stamp_of(load, stage, day))
     return Pin((fetch(load.project, stage.topic, stage.subtopic, day, stage.timeout),))
 
 
-def _pull(load: Load, session: Session, log: Log, stage: Workflow, day: date) -> Pin:
+def _pull(load: Load, session: Session, stage: Workflow, day: date) -> Pin:
     offer = offers_of(load.project, stage, [day])[day]
     if offer.waits_for:
-        fate = without_delivery(stage, day, offer, datetime.now(UTC))
-        if isinstance(fate, Pin):
-            return fate
-        raise NotThere(fate[1], late=fate[0] == "late")
-    load.begin(session, log, stage, day, offer.stamp)
+        return _without(stage, day, offer)
+    load.begin(session, stage, day, offer.stamp)
     return pull(load.project, session, stage, day)
 
 
-def glance(load: Load, stage: Workflow, day: date) -> Look | None:
+def _without(stage: Workflow, day: date, offer: Offer) -> Pin:
+    fate = without_delivery(stage, day, offer, datetime.now(UTC))
+    if not isinstance(fate, Pin):
+        raise NotThere(fate[1], late=fate[0] == "late")
+    return fate
+
+
+def glance(load: Load, stage: Workflow, day: date) -> Look:
     """What the source holds while it is overruled, so that a later look can tell whether that has changed."""
     try:
         offer = find(load.project, stage.topic, stage.table, [day])[day]
         parts = load.archive.store(stage.topic.name, stage.subtopic, day, offer) if offer.files else ()
     except KmsError:
-        return None  # A repair must work while the source is down.
+        return UNSEEN  # A repair must work while the source is down.
     return Look(Pin(parts).checksums, offer.stamp)
 
 
@@ -173,6 +175,6 @@ def stamp_of(load: Load, stage: Workflow, day: date) -> str:
     if stage.kind != "stage":
         return ""
     try:
-        return find(load.project, stage.topic, stage.table, [day])[day].stamp
+        return offers_of(load.project, stage, [day])[day].stamp
     except KmsError:
         return ""

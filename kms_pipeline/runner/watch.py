@@ -6,14 +6,14 @@ from datetime import date, timedelta
 
 from kms_pipeline.deliveries.archive import Archive
 from kms_pipeline.deliveries.sources import find, settled
-from kms_pipeline.runner.gate import is_day_off
+from kms_pipeline.runner.gate import has_reached_raw, is_day_off
 from kms_pipeline.runner.hub_report import report_to_hubs
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.warehouse.entries import write_look
 from kms_pipeline.warehouse.log import read_log, recent_stamps
-from kms_pipeline.warehouse.pins import Look
+from kms_pipeline.warehouse.pins import UNSEEN, Look, Pin
 from kms_pipeline.warehouse.session import Session
 
 
@@ -37,9 +37,8 @@ def _watch_table(session: Session, project: Project, graph: Graph, stage: Workfl
     days = [day for day in stamps if not is_day_off(stage, day)]
     if stage.table.is_reference_file:
         # Its new bytes belong to the next day, unless they mend a day that did not load.
-        raw = graph.layer("raw", stage)
-        log = read_log(session, [raw], min(days, default=date.max))
-        days = [day for day in days if not log[raw, day].fresh]
+        log = read_log(session, [stage, graph.layer("raw", stage)], min(days, default=date.max))
+        days = [day for day in days if not has_reached_raw(graph, log, stage, day)]
     offers = find(project, stage.topic, stage.table, days)
     changed = {
         day: offer
@@ -51,6 +50,6 @@ def _watch_table(session: Session, project: Project, graph: Graph, stage: Workfl
             continue
         old = read_log(session, [stage], day, day)[stage, day].look
         parts = Archive(project).store(stage.topic.name, stage.subtopic, day, offer) if offer.files else ()
-        look = old or Look()
-        resent = bool(parts) and tuple(part.sha256 for part in parts) != look.checksums
+        look = Look(Pin(parts).checksums) if old == UNSEEN else old or Look()
+        resent = bool(parts) and Pin(parts).checksums != look.checksums
         write_look(session, stage, day, replace(look, stamp=offer.stamp, resent=resent), replacing=old)

@@ -116,6 +116,8 @@ class Workflow:
         else:
             # A changed command line or secret must not send an export again.
             shape = self.custom.sql
+        if self.kind in ("stage", "raw") and not self.table.format.header:
+            shape.append(list(self.table.columns))
         return digest(shape)
 
     def is_due(self, day: date) -> bool:
@@ -162,6 +164,16 @@ class Graph(Mapping[str, Workflow]):
         self._groups = self._tie()
         for name in topic.tables:
             self._check_metrics(name)
+        for reader in (workflow for workflow in self.values() if workflow.kind in ("refined", "sql")):
+            for name in (name for name in reader.depends_on if self[name].kind == "stage"):
+                raise OptionError(
+                    f"{reader.name} cannot depend on {name}, which may hold another day. Depend on raw instead.",
+                    *(
+                        ("tables", reader.subtopic, "refined")
+                        if reader.is_layer
+                        else ("workflows", reader.name)
+                    ),
+                )
 
     def __getitem__(self, name: str) -> Workflow:
         return self._workflows[name]

@@ -53,7 +53,10 @@ def write_idle(session: Session, steps: Sequence[Step]) -> None:
         FROM unnest(:topics::text[], :names::text[], :days::date[], :subtopics::text[], :dues::date[])
         ON CONFLICT (topic, workflow, data_date) DO UPDATE
         SET (success, status, error, pin, update_date) = (true, 'skipped', NULL, excluded.pin, excluded.update_date)
-        WHERE NOT log.success OR log.pin = excluded.pin
+        WHERE NOT log.success OR log.pin = excluded.pin;
+
+        DELETE FROM etl.setbacks
+        WHERE (topic, workflow, data_date) IN (SELECT * FROM unnest(:topics::text[], :names::text[], :days::date[]))
         """,
         pin=IDLE.to_json(),
         topics=[workflow.topic.name for workflow, _ in steps],

@@ -169,6 +169,20 @@ def last_look_before(session: Session, stage: Workflow, day: date) -> Look | Non
     return Look.from_json(look) if look else None
 
 
+def last_update_of_inputs(session: Session, workflow: Workflow, day: date) -> datetime | None:
+    """When a workflow that it depends on, or one of a topic that it runs after, last loaded this day."""
+    updated: datetime | None = session.value(
+        """
+        SELECT max(update_date) FROM etl.etl_log
+        WHERE data_date = :day AND success AND (topic = :topic AND workflow = ANY(:names) OR topic = ANY(:after))
+        """,
+        **step_values(workflow, day),
+        names=workflow.depends_on,
+        after=workflow.topic.after,
+    )
+    return updated
+
+
 def unshown_steps(session: Session, graph: Graph) -> list[Step]:
     """The loaded steps that Dagster has not recorded since they last ran, in order."""
     rows = session.rows(

@@ -74,3 +74,7 @@ class Look:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Look":
         return cls(**{**stored, "checksums": tuple(stored["checksums"])})
+
+
+UNSEEN = Look(stamp="unseen")
+"""The source was down when it was overruled. What it holds at the next look counts as what it held then."""

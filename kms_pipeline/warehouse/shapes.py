@@ -7,7 +7,16 @@ from datetime import date, timedelta
 from kms_pipeline.spec.errors import KmsError, PassingError
 from kms_pipeline.spec.relations import Relation, Relations, quote
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.catalog import Changes, Columns, Layout, create, extend, reshape, stored_columns
+from kms_pipeline.warehouse.catalog import (
+    Changes,
+    Columns,
+    Layout,
+    create,
+    extend,
+    holds,
+    reshape,
+    stored_columns,
+)
 from kms_pipeline.warehouse.layouts import derived_layouts, raw_layouts, stage_layouts, surrogate_layout
 from kms_pipeline.warehouse.log import newest_loaded
 from kms_pipeline.warehouse.session import Session, StatementError
@@ -102,6 +111,20 @@ def fit_derived(session: Session, workflow: Workflow, columns: Columns) -> None:
     ):
         apply(session, [sql for layout in layouts for sql in reshape(session, layout)])
         return
+    for name, type_ in columns.items():
+        # A function's column that has been null so far had to be given some type.
+        if not holds(stored[0].get(name, type_), type_) and all(
+            not session.rows(f"SELECT FROM {new.relation} WHERE {quote(name)} IS NOT NULL LIMIT 1")
+            for new in layouts
+        ):
+            apply(
+                session,
+                [
+                    f"ALTER TABLE {new.relation} ALTER {quote(name)} TYPE {type_} USING NULL"
+                    for new in layouts
+                ],
+            )
+            stored = [found | {name: type_} for found in stored]
     changes = [extend(new, found, {}, derived=True) for new, found in zip(layouts, stored, strict=True)]
     if changes[0].problems:
         raise ShapeError(workflow, changes[0].problems)
