@@ -169,7 +169,7 @@ class Dlt(Contender):
         self.python = FOLDER / "dlt/bin/python"
         if not self.python.exists():
             subprocess.run([sys.executable, "-m", "venv", FOLDER / "dlt"], check=True)
-        subprocess.run([self.python, "-m", "pip", "install", "--quiet", DLT], check=True)
+        subprocess.run([self.python, "-m", "pip", "install", "-qqq", DLT], check=True)
         query(self.url, f"ALTER DATABASE {name} SET work_mem = '128MB'")
 
     def load(self, number):

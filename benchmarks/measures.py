@@ -29,7 +29,6 @@ def race(*contenders):
     costs = {contender: [] for contender in contenders}
     for number in (0, *DAYS):
         for contender in contenders:
-            contender.settle()
             costs[contender].append(contender.load(number))
             contender.settle()
     return [

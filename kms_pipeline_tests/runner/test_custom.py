@@ -144,7 +144,9 @@ def test_a_faulty_function_fails_its_workflow_with_the_reason(feed, body, messag
 
 
 def test_a_functions_column_that_starts_out_null_takes_its_type_later(feed):
-    feed.write("own.py", "def refine(trees):\n    return trees.assign(size=[n and len(n) for n in trees.name])\n")
+    feed.write(
+        "own.py", "def refine(trees):\n    return trees.assign(size=[n and len(n) for n in trees.name])\n"
+    )
     feed.topic(TREES + "    refined: {python: 'own:refine'}\n", days=2)
     feed.deliver("trees", 1, "id,height,name", "1,1,")
     feed.deliver("trees", 2, "id,height,name", "1,1,oak")

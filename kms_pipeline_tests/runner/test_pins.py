@@ -65,12 +65,16 @@ def test_a_rebuild_that_meets_a_limit_can_be_accepted(feed):
     three_days(feed)
     feed.topic(TREES.replace("name: text", "name: varchar(2)"), days=3)
     assert "kms rebuild t --yes --accept" in problem(feed.rebuild(), "stage/trees", 1)
-    loaded(repair.rebuild(feed.warehouse, feed.graph(), feed.graph().groups, "accepted", Listener(), accept=True))
+    loaded(
+        repair.rebuild(feed.warehouse, feed.graph(), feed.graph().groups, "accepted", Listener(), accept=True)
+    )
     assert trees(feed) == []
 
 
 def test_without_a_header_the_order_of_columns_is_part_of_the_spec(feed):
-    spec = "tables: {pairs: {file: 'pairs_{date}.csv', format: {header: false}, columns: {%s: text, %s: text}}}"
+    spec = (
+        "tables: {pairs: {file: 'pairs_{date}.csv', format: {header: false}, columns: {%s: text, %s: text}}}"
+    )
     feed.deliver("pairs", 1, "left,right")
     for names in (("a", "b"), ("b", "a")):
         feed.topic(spec % names, days=1)

@@ -22,7 +22,10 @@ def test_a_stale_topic_keeps_its_pins(feed):
     loaded(feed.run())
     correct(feed)
     loaded(feed.run())
-    assert feed.rows("SELECT code, valid_from FROM u_raw.lands_hist ORDER BY 1") == [("DE", day(1)), ("FR", day(3))]
+    assert feed.rows("SELECT code, valid_from FROM u_raw.lands_hist ORDER BY 1") == [
+        ("DE", day(1)),
+        ("FR", day(3)),
+    ]
 
 
 def test_repeated_custom_code_costs_its_readers_one_replay(feed):
