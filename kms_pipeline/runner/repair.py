@@ -71,7 +71,8 @@ def rebuild(
 ) -> Report:
     """Each group again from the archive, under today's spec, as one transaction."""
     with holding_topic(warehouse, graph, listener) as session:
-        newest = max(newest_loaded(session, graph.values()).values(), default=date.min)
+        undoable = [workflow for workflow in graph.values() if workflow.is_undoable]
+        newest = max(newest_loaded(session, undoable).values(), default=date.min)
         days = days_between(graph.topic.start, newest)
         tables = {workflow.subtopic for group in groups for workflow in group if workflow.is_layer}
         workflows = [

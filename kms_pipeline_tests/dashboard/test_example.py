@@ -64,7 +64,7 @@ def test_a_visitor_clicks_through_all_four_views(example, visit, how):
     assert len(traces["actual"]["x"]) == DAYS and max(traces["band"]["y"]) < SURGE_UPDATES
     marker = page.locator(".scatterlayer .trace").last.locator(".point").bounding_box()
     page.mouse.click(marker["x"] + marker["width"] / 2, marker["y"] + marker["height"] / 2)
-    page.wait_for_url(f"**#day?topic=kms&day={STORY.surge_day}")
+    page.wait_for_url(lambda url: url.endswith(f"#day?topic=kms&day={STORY.surge_day}"))
 
     visitor.click("Subtopic")
     visitor.choose("Table", "orders")
