@@ -14,7 +14,9 @@ for name in names:
     print(f"Measuring {name} ...", flush=True)
     with Bench() as bench:
         [(version,)] = query(bench.url, "SHOW server_version")
-        rows += MEASURES[name](bench)
+        for row in MEASURES[name](bench):
+            print(f"{row[0]}: {row[2]}", flush=True)
+            rows.append(row)
 print(
     f"\nPostgreSQL {version}, {os.cpu_count()} cores\n\n| Measure | Target | Measured | |\n| --- | --- | --- | --- |"
 )

@@ -83,7 +83,7 @@ def print_correction(correction: Correction) -> None:
             )
             tell(f"  {day} changed by {', '.join(changes)}")
         if not correction.changed_rows:
-            tell("  No row came out differently.")
+            tell("  No delivered row came out differently.")
     print_readers(correction.stale, correction.not_repeated)
 
 

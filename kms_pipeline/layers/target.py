@@ -70,11 +70,11 @@ class Target:
             values = {"_embryo": "false", **values}
         key, descending = listed(self.key), ", ".join(f"{quote(name)} DESC" for name in self.key)
         order = "" if ordered else f"ORDER BY {key}"
-        if self.undone:
-            # Finding the last key would mean passing all undone ones, again on each day of the replay.
-            self._merge(f"(SELECT * FROM {rows} AS _s {order})", values, joins)
-            return
-        within = f"(({key}) <= (SELECT {key} FROM {self.relation} ORDER BY {descending} LIMIT 1))"
+        # After an undo the index ends in dead keys, which each day of the replay would pass again.
+        reach = (
+            f"WHERE ({key}) <= (SELECT {key} FROM {rows} AS _s ORDER BY {descending} LIMIT 1)" * self.undone
+        )
+        within = f"(({key}) <= (SELECT {key} FROM {self.relation} {reach} ORDER BY {descending} LIMIT 1))"
         # Most new keys come after all stored ones, and need no look at the table.
         self._merge(f"(SELECT * FROM {rows} AS _s WHERE {within} {order})", values, joins)
         self._insert(f"(SELECT * FROM {rows} AS _s WHERE {within} IS NOT TRUE {order})", values, joins)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
 
-from kms_pipeline.layers.undo import Comparison, undo
+from kms_pipeline.layers.comparison import Comparison
+from kms_pipeline.layers.undo import undo
 from kms_pipeline.runner.gate import first_unmet
 from kms_pipeline.runner.load import Load, Task, explain, is_passing
 from kms_pipeline.runner.perform import make_tables, perform
@@ -237,7 +238,12 @@ class Replay:
         self, session: Session, asked: list[Task], tasks: list[Task]
     ) -> dict[Step, int] | None:
         firsts = self._first_days(asked)
-        comparison = Comparison(session, firsts)
+        # Refined follows its raw, so comparing it is worth the time only where it is asked for alone.
+        raws = {task.workflow.subtopic for task in asked if task.workflow.kind == "raw"}
+        alone = {task.workflow for task in asked if task.workflow.subtopic not in raws}
+        comparison = Comparison(
+            session, {w: day for w, day in firsts.items() if w.kind != "refined" or w in alone}
+        )
         undo(session, firsts)
         self._replay(session, tasks)
         return comparison.changed_rows()

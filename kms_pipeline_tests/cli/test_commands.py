@@ -80,7 +80,7 @@ def test_a_past_delivery_is_noticed_tried_dry_and_corrected(trees):
     assert f"To load it: kms run t --day {day(2)}" in trees.kms("plan").stdout
 
     summary = trees.kms("run", "t", "--day", f"{day(1)}..{day(3)}").stdout
-    assert f"{day(2)} changed by 2 rows in raw/trees, 2 rows in refined/trees" in summary
+    assert f"{day(2)} changed by 2 rows in raw/trees\n" in summary
     assert f"Not repeated: t/export, {day(2)}..{day(3)}" in summary
     assert trees.state() == trees.clean_load()
 

@@ -267,3 +267,10 @@ def test_a_rebuild_does_not_take_a_changed_file_that_was_only_noticed(feed):
     loaded(feed.run())
     loaded(feed.rebuild())
     assert feed.state() == before
+
+
+def test_two_rows_that_swap_a_value_count_as_changed(feed):
+    three_days(feed)
+    feed.deliver("trees", 1, "id,name", "1,elm", "2,oak")
+    [correction] = loaded(feed.run_days(1)).corrections
+    assert list(correction.changed_rows.values()) == [2]
