@@ -88,14 +88,15 @@ def rejects(
     table: TableArgument,
     day: DayOption = None,
     limit: Annotated[
-        int, typer.Option(min=1, metavar="N", help="How many to show, newest day first.")
-    ] = 1000,
+        int | None, typer.Option(min=1, metavar="N", help="How many to show. Default: 1,000, or all as JSON.")
+    ] = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show the rows that were set aside, also those of a load that failed."""
     loaded = load_project(project)
     stage, only = loaded.table(table), read_day(day) if day else None
+    limit = limit or (None if as_json else 1000)
     with _session(loaded) as session:
         found = session.records(
             """
@@ -117,7 +118,7 @@ def rejects(
         print_table(["day", "file", "line", "column", "reason", "record", ""], rows)
     else:
         tell("No row was rejected.")
-    if len(found) > limit:
+    if limit and len(found) > limit:
         tell(f"There are more than these {limit:,}. Raise --limit, or name a --day.", err=True)
 
 

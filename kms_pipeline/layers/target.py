@@ -174,10 +174,11 @@ class Target:
             self.session.value(f"SELECT count(*) FROM {self.relation} AS _t WHERE {self.is_real('_t')}")
         )
 
-    def metrics(self, **more: int) -> Metrics:
+    def metrics(self, *, recount: bool, **more: int) -> Metrics:
         """`before` is the last logged count and `after` a real one, so that a change by hand shows."""
-        counts = {**vars(self.counts), **more}
-        counts |= {"before": logged_rows(self.session, self.workflow, self.day), "after": self.real_count()}
+        before = logged_rows(self.session, self.workflow, self.day)
+        after = self.real_count() if recount else before + self.counts.insert - self.counts.delete
+        counts = {**vars(self.counts), **more, "before": before, "after": after}
         return {f"{self.workflow.kind}_{name}_count": count for name, count in counts.items()} | self.size()
 
     def size(self) -> Metrics:

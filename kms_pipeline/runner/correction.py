@@ -249,9 +249,13 @@ class Replay:
         return comparison.changed_rows()
 
     def _replay(self, session: Session, tasks: list[Task]) -> None:
+        working = [task for task in tasks if task.pin != IDLE]
+        ends = {
+            task for order in (working, working[::-1]) for task in {t.workflow: t for t in order}.values()
+        }
         for number, task in enumerate(tasks, start=1):
             self.load.listener.progress(f"replaying {task.day}", number, len(tasks))
-            task.after_undo = True
+            task.after_undo, task.recount = True, task in ends
             for part in task.with_staging:
                 with self._blaming(part):
                     perform(self.load, session, part)

@@ -50,6 +50,8 @@ class Task:
     accepted: bool = False
     stays_stale: bool = False
     after_undo: bool = False
+    recount: bool = True
+    """A replay counts a table on its first and last day only: each count reads all the undone rows too."""
     staging: "Task | None" = None
     """For raw, the stage task that shares its transaction."""
     metrics: Metrics = field(default_factory=dict)

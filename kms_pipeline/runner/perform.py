@@ -91,7 +91,7 @@ def _refined(load: Load, session: Session, task: Task) -> None:
     copies = refined.one_row_per_key(target, rows, columns) if target.key and not complete else 0
     refined.write_refined(target, rows, columns, complete=complete)
     day_rows = DayRows(session, workflow, day, workflow.subtopic, refined.delivered(target, rows))
-    task.metrics = target.metrics(duplicate=copies) | own_metrics(day_rows)
+    task.metrics = target.metrics(recount=task.recount, duplicate=copies) | own_metrics(day_rows)
     _apply_rules(task, lambda _: day_rows)
 
 

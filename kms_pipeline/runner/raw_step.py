@@ -51,7 +51,7 @@ def run_raw(load: Load, session: Session, task: Task) -> None:
     embryos = write_raw(raw, sieve.rows, staged)
     rows = _day_rows(task, raw, sieve)
     fates = {fate: sieve.counts[fate] for fate in ("duplicate", "filter", "reject", "tombstone")}
-    task.metrics = raw.metrics(**fates, embryo=embryos) | own_metrics(rows)
+    task.metrics = raw.metrics(recount=task.recount, **fates, embryo=embryos) | own_metrics(rows)
     rules = {name: rule for name, rule in workflow.rules.items() if rule.severity != "reject"}
     found = {name: note_findings(rows, name, rule, task.ledger) for name, rule in rules.items()}
     if not task.accepted and not task.skipped:
