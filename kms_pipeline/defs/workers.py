@@ -16,6 +16,7 @@ _SETTINGS = {
     "broker_connection_retry_on_startup": True,
     "broker_connection_max_retries": None,
     "task_ignore_result": True,
+    "worker_disable_prefetch": True,  # A busy worker would reserve the next run, while another is idle.
     "worker_max_tasks_per_child": 1,  # Each run reads the spec anew.
 }
 

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import dagster as dg
 
+from kms_pipeline.defs.runs import WORKER_TASK
 from kms_pipeline_tests.defs.site import ORDERS, deliver_orders
 from kms_pipeline_tests.defs.stack import free_ports, graphql, held_at, holding_up, kms_up, service, terminate
 from kms_pipeline_tests.feed import KMS
@@ -23,32 +24,29 @@ def test_two_workers_share_the_topics_and_one_is_killed_in_the_middle_of_a_load(
     feed, site, clean_load, redis_server_path, tmp_path
 ):
     feed.topic(holding_up(ORDERS), days=3)
-    feed.topic(ORDERS, name="other", days=3)
+    feed.topic(ORDERS.replace("orders_", "others_"), name="other", days=3)
     feed.topic(f"after: [t, other]\n{ORDERS}", name="last", days=3)
     deliver_orders(feed, 1, 2, 3)
     [port] = free_ports(1)
     broker = {"KMS_BROKER_URL": f"redis://:{PASSWORD}@127.0.0.1:{port}/0"}
-    redis = [
-        redis_server_path,
-        "--bind",
-        "127.0.0.1",
-        "--port",
-        port,
-        "--requirepass",
-        PASSWORD,
-        "--save",
-        "",
-    ]
+    redis = [redis_server_path, "--bind", "127.0.0.1", "--port", port, "--requirepass", PASSWORD]
+
+    def worker(name):
+        return service([KMS, "worker"], feed.root, tmp_path / f"{name}.log", **broker)
 
     with ExitStack() as stack:
         stack.enter_context(service(redis, tmp_path, tmp_path / "redis.log"))
         with held_at(feed, 2) as is_held:
-            workers = [
-                stack.enter_context(service([KMS, "worker"], feed.root, tmp_path / f"{name}.log", **broker))
-                for name in ("one", "two")
-            ]
+            workers = [stack.enter_context(worker("one"))]
             up = stack.enter_context(kms_up(feed, **broker))
-            up.until(lambda: is_held() and site.green("refined/orders", "other") == [1, 2, 3])
+            up.until(is_held)
+
+            # The busy worker must leave the next run in the queue, for the first that is free.
+            for number in (1, 2, 3):
+                feed.deliver("others", number, "id,price", f"{number},10")
+            up.until(lambda: any(WORKER_TASK in run.tags for run in site.runs(job_name="other_load")))
+            workers.append(stack.enter_context(worker("two")))
+            up.until(lambda: site.green("refined/orders", "other") == [1, 2, 3])
 
             terminate(up.url, site.runs(job_name="t_load")[0])
             up.until(lambda: site.runs(job_name="t_load")[0].status == Status.CANCELED)
@@ -56,9 +54,8 @@ def test_two_workers_share_the_topics_and_one_is_killed_in_the_middle_of_a_load(
             doomed = worker_of(site.runs(job_name="t_load")[1], site, workers)
             doomed.kill()
             up.until(lambda: not is_held())
-        feed.execute(
-            "UPDATE etl.setbacks SET at = at - interval '1 hour'"
-        )  # A third try would wait a minute.
+        # A third try would wait a minute.
+        feed.execute("UPDATE etl.setbacks SET at = at - interval '1 hour'")
         up.until(lambda: site.green("refined/orders", "last") == [1, 2, 3])
 
         statuses = [run.status for run in site.runs(job_name="t_load")]
