@@ -1,6 +1,7 @@
 """Any other place that fsspec reaches, such as gs:// or abfs://."""
 
 import posixpath
+import re
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -94,7 +95,9 @@ class Other(Tree):
         except Exception as error:  # Back ends share no class of errors.
             if isinstance(error, FileNotFoundError) and verb != "write":
                 raise
-            fault = f"Cannot {verb} {self.locate(name)}: {str(error).rstrip('.') or type(error).__name__}."
+            # They quote signed links, in a spelling of their own or as a redirect gave them.
+            reason = re.sub(r"\?\S+", "?***", str(error)).rstrip(".") or type(error).__name__
+            fault = f"Cannot {verb} {self.locate(name)}: {reason}."
             if isinstance(error, PermissionError) and verb != "write":
                 raise KmsError(f"{fault} Check the credentials and their rights.") from None
             raise PassingError(f"{fault} Check the network, the server and the credentials.") from None

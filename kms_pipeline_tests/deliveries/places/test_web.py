@@ -13,7 +13,7 @@ from kms_pipeline_tests.deliveries.shop import D1, Shop
 
 class SignedFiles(SimpleHTTPRequestHandler):
     def send_head(self):
-        return super().send_head() if self.path.endswith("?key=opensesame") else self.send_error(403)
+        return super().send_head() if self.path.endswith("key=opensesame") else self.send_error(403)
 
 
 @pytest.fixture
@@ -47,3 +47,12 @@ def test_a_missing_file_a_refusal_and_an_outage_are_told_apart(relay, tmp_path):
         shop.store(offer=offer)
     with pytest.raises(PassingError, match="no answer from the server"):
         shop.offer()
+
+
+def test_a_download_that_fails_does_not_show_its_signed_link(relay, tmp_path, monkeypatch):
+    monkeypatch.setattr(SignedFiles, "do_GET", lambda request: request.send_error(500))
+    shop = Shop(tmp_path, source=f"http://127.0.0.1:{relay.port}/deliveries?user=a%2Fb%2B&key=opensesame")
+    shop.send("o_2022-04-01.csv")
+    with pytest.raises(PassingError, match="500") as outage:
+        shop.store()
+    assert "opensesame" not in str(outage.value)
