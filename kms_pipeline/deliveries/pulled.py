@@ -35,9 +35,10 @@ class PulledReading:
     def __init__(
         self, path: Path, name: str, table: Table, *, day: date, timezone: str, optional: frozenset[str]
     ) -> None:
-        from pyarrow import parquet  # It is slow to import, and most loads have no hub.
+        # It is slow to import, and most loads have no hub.
+        from kms_pipeline.deliveries.parse.formats.parquet import open_parquet
 
-        self._file, self._key = parquet.ParquetFile(path), table.key
+        self._file, self._key = open_parquet(path), table.key
         metadata = self._file.metadata
         self._facts = Facts(**json.loads(metadata.metadata[FACTS.encode()]))
         present = metadata.schema.names

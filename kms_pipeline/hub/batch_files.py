@@ -1,5 +1,6 @@
 """A batch as files for the archive: one for each push, and one for each day's inserted rows."""
 
+import io
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,20 @@ from kms_pipeline.hub.batches import Opened
 _ROUTING = ("_push", "_data_date", "_reject")
 
 
+class _Appender(io.RawIOBase):
+    """Holds no file open, since a day may have more pushes than a process may have open files."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        with self._path.open("ab") as file:
+            return file.write(data)
+
+
 @dataclass
 class _Share:
     """The rows of one file."""
@@ -31,7 +46,9 @@ class _Share:
 
     def __post_init__(self) -> None:
         schema = pa.schema([(name, pa.string()) for name in self.columns])
-        self._writer = parquet.ParquetWriter(self.path, schema, compression="zstd", use_dictionary=False)
+        self._writer = parquet.ParquetWriter(
+            _Appender(self.path), schema, compression="zstd", use_dictionary=False
+        )
 
     def add(self, rows: pa.RecordBatch) -> None:
         self.first_id = min(self.first_id, pc.min(rows["_hub_id"].cast(pa.int64())).as_py())

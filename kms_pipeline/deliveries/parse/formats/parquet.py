@@ -1,6 +1,7 @@
 """Parquet. A row's line is its number, from 1."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from kms_pipeline.deliveries.parse.values import documents
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.table import Format
 
+# A file from a hub holds its rejects in its metadata, which may pass Arrow's usual limit of 100 MB.
+open_parquet = partial(parquet.ParquetFile, thrift_string_size_limit=2**31 - 1)
+
 
 class Parquet:
     delimiter = ","
@@ -23,7 +27,7 @@ class Parquet:
     def __init__(self, content: Content, header: Header, format_: Format) -> None:
         self._content, self._columns = content, header.columns
         with content.seekable() as file:
-            source = parquet.ParquetFile(file)
+            source = open_parquet(file)
             names, metadata = source.schema_arrow.names, source.metadata
         self._names = {column: names[position] for column, position in header.settle(names).items()}
         size = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
@@ -34,7 +38,7 @@ class Parquet:
     def blocks(self) -> Iterator[Block]:
         line = 1
         with self._content.seekable() as file:
-            source = parquet.ParquetFile(file, buffer_size=limits.BLOCK_BYTES // 8, pre_buffer=False)
+            source = open_parquet(file, buffer_size=limits.BLOCK_BYTES // 8, pre_buffer=False)
             wanted = sorted(set(self._names.values()))
             for batch in source.iter_batches(self._rows, columns=wanted, use_threads=False):
                 yield self._block(batch, line)
