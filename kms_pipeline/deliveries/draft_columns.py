@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -50,7 +51,7 @@ class DraftColumn:
 def named_columns(headers: Sequence[str]) -> list[DraftColumn]:
     """Text columns with names that need no quotes in SQL."""
     columns: dict[str, DraftColumn] = {}
-    spellings = [loose(header) for header in headers]
+    spellings = Counter(map(loose, headers))
     for position, header in enumerate(headers, 1):
         words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFC", header))
         letters = unicodedata.normalize("NFKD", words.lower().translate(_UMLAUTS))
@@ -61,25 +62,25 @@ def named_columns(headers: Sequence[str]) -> list[DraftColumn]:
         while name in columns or name in SYSTEM_COLUMNS:
             count += 1
             name = f"{base}_{count}"
-        is_found = loose(name) == loose(header) and spellings.count(loose(name)) == 1
+        is_found = loose(name) == loose(header) and spellings[loose(name)] == 1
         columns[name] = DraftColumn(name, "text", None if is_found else header)
     return list(columns.values())
 
 
 def draft_columns(path: Path, format_: Format) -> tuple[list[DraftColumn], list[str], list[str]]:
     """The columns, the key, and notes on what the draft leaves out."""
-    names = [name for name in header_names(path, path.name, format_) if name]
-    headers = [name for name in names if names.count(name) == 1][:MAX_COLUMNS]
+    names = Counter(filter(None, header_names(path, path.name, format_)))
+    headers = [name for name in names if names[name] == 1][:MAX_COLUMNS]
     if not headers:
         raise DeliveryError(
             f"{path.name}: no header with names was found, so there is nothing to draft from."
         )
-    notes = [f"Left out, because it names several columns: {quoted(n)}." for n in names if names.count(n) > 1]
+    notes = [f"Left out, because it names several columns: {quoted(n)}." for n in names if names[n] > 1]
     columns = named_columns(headers)
     texts = _sample(path, columns, format_)
     columns = [_typed(column, texts[column.name]) for column in columns]
     columns = _verified(path, columns, format_)
-    return columns, _likely_key(columns, texts), list(dict.fromkeys(notes))
+    return columns, _likely_key(columns, texts), notes
 
 
 def _table(columns: Sequence[DraftColumn], format_: Format) -> Table:

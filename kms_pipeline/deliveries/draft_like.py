@@ -6,6 +6,7 @@ from dataclasses import replace
 from kms_pipeline.deliveries.draft_columns import DraftColumn, named_columns
 from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.types import ColumnType
+from kms_pipeline.warehouse.layouts import BOOKKEEPING
 from kms_pipeline.warehouse.session import Session, StatementError
 
 _COLUMNS = """
@@ -20,7 +21,7 @@ _COLUMNS = """
     WHERE a.attrelid = to_regclass(:name) AND a.attnum > 0 AND NOT a.attisdropped
     ORDER BY a.attnum
 """
-_BOOKKEEPING = ("_data_date", "_run_id", "_loaded_at", "_embryo", "_line", "_part")
+_BOOKKEEPING = (*BOOKKEEPING, "_line", "_part")
 _NEAREST = {"real": "double", "json": "jsonb", "money": "numeric", "character varying": "text"}
 
 

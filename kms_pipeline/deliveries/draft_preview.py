@@ -9,6 +9,7 @@ from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
+from types import SimpleNamespace
 from typing import IO
 
 from kms_pipeline.deliveries.parse import Batch, read
@@ -26,7 +27,8 @@ class Preview:
 
     def write_csv(self, out: IO[str], messages: IO[str]) -> None:
         with _when_whole(out) as held:
-            writer = csv.writer(held, lineterminator="\n")
+            # A writer quotes a value with a lone CR only if its own lines end with CRLF.
+            writer = csv.writer(SimpleNamespace(write=lambda line: held.write(line[:-2] + "\n")))
             writer.writerow(self._table.columns)
             for batch in self._reading:
                 writer.writerows(self._rows(batch))

@@ -9,6 +9,7 @@ from pyarrow import csv
 
 from kms_pipeline.deliveries.parse.arrays import scalar, sizes_of
 from kms_pipeline.deliveries.parse.limits import MAX_RECORD_SHOWN
+from kms_pipeline.warehouse.sql import storable
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,16 @@ def _written(rows: pa.Table, quoting: str) -> pa.Buffer:
     return sink.getvalue()
 
 
-def storable(text: str, length: int = MAX_RECORD_SHOWN) -> str:
-    """Delivered text as PostgreSQL can hold it."""
-    cut = text if len(text) <= length else text[:length] + "..."
-    return cut.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+def excerpt(text: str, length: int = MAX_RECORD_SHOWN) -> str:
+    """Delivered text for the warehouse's logs."""
+    return storable(_shortened(text, length))
 
 
 def quoted(value: str) -> str:
     """Delivered text for a message: short, on one line, and harmless to a terminal."""
-    cut = value if len(value) <= 60 else value[:60] + "..."
+    cut = _shortened(value, 60)
     return f"'{cut}'" if cut.isprintable() else repr(cut)
+
+
+def _shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[:length] + "..."

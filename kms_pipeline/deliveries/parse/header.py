@@ -30,7 +30,7 @@ class Header:
     def __init__(self, file: str, columns: Mapping[str, Column], optional: Collection[str] = ()) -> None:
         self.file = file
         self.columns = columns
-        self._optional = optional
+        self.optional = optional
         self._spellings = {name: (*column.from_, name) for name, column in columns.items()}
         self._loose = {name: {loose(one) for one in ones} for name, ones in self._spellings.items()}
         self.names: list[str] = []
@@ -46,7 +46,7 @@ class Header:
         """Whether a row names all the columns that must be there, and how many it names."""
         present = {loose(cell.strip()) for cell in cells}
         found = {name for name, spellings in self._loose.items() if spellings & present}
-        return bool(found) and all(n in found or n in self._optional for n in self.columns), len(found)
+        return bool(found) and all(n in found or n in self.optional for n in self.columns), len(found)
 
     def locate(self, rows: Sequence[Sequence[str]]) -> int:
         """Which of a file's first rows is the header. Those above it are titles."""
@@ -127,7 +127,7 @@ class Header:
         self.names = [name.strip() for name in names]
         unused = [name.strip() for name in names if name.strip() and name not in used]
         self.absent = frozenset(self.columns.keys() - set(found))
-        if missing := [n for n in self.columns if n in self.absent and n not in self._optional]:
+        if missing := [n for n in self.columns if n in self.absent and n not in self.optional]:
             raise self._missing(missing, unused, line)
         if self.columns and not found:
             raise self._missing(list(self.columns), unused, line)
@@ -140,7 +140,7 @@ class Header:
         """For a file with no header: the columns in the order of the spec."""
         check_width(self.file, width)
         columns = list(self.columns)
-        if (columns and width > len(columns)) or any(name not in self._optional for name in columns[width:]):
+        if (columns and width > len(columns)) or any(name not in self.optional for name in columns[width:]):
             raise DeliveryError(
                 f"{self.file}: its rows have {width} fields, but the table has {len(columns)} columns. "
                 "With 'header: false', declare every field, in the file's order."

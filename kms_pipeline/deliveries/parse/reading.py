@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from kms_pipeline.deliveries.parse import arrays, storage
-from kms_pipeline.deliveries.parse.batch import Batch, Reject, storable
+from kms_pipeline.deliveries.parse.batch import Batch, Reject, excerpt
 from kms_pipeline.deliveries.parse.formats.block import Block
 from kms_pipeline.deliveries.parse.formats.choice import open_source, refusing_damage
 from kms_pipeline.deliveries.parse.header import Header
@@ -125,7 +125,7 @@ class Reading:
         if faults:
             keys = self._keys(list(faults), literals, outcomes)
             rejects = rejects + [
-                Reject(int(block.lines[row]), column, reason, storable(block.record(row)), key)
+                Reject(int(block.lines[row]), column, reason, excerpt(block.record(row)), key)
                 for (row, (column, reason)), key in zip(faults.items(), keys, strict=True)
             ]
             rows = np.flatnonzero(good)

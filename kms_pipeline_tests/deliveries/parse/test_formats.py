@@ -112,6 +112,19 @@ def test_a_member_is_absent_only_if_no_line_has_it(small_blocks):
     assert (late.absent, late.notes) == (set(), ["f.jsonl: not declared, and so not loaded: 'other'."])
 
 
+def test_json_lines_that_may_lack_a_required_column_load_without_it(small_blocks):
+    columns = {
+        "id": "integer",
+        "price": {"type": "numeric", "required": True, "start": "2022-05-01"},
+        "shop": {"type": "text", "optional": True, "default": "web"},
+    }
+    content = '{"id": 1}\n' * 20
+    result = parse(content, columns, name="f.jsonl")
+    assert (result.rows, result.defaults) == ([("1", None, "web")] * 20, 0)
+    late = parse(content + '{"id": 2, "price": 3}', columns, name="f.jsonl")
+    assert (late.rows, len(late.rejects)) == ([("2", "3", "web")], 20)
+
+
 def test_json_lines_can_say_no_rows_only_with_an_empty_file():
     result = parse("", COLUMNS, name="f.jsonl")
     assert (result.rows, result.notes) == ([], ["f.jsonl: the file is empty."])
@@ -165,6 +178,11 @@ def test_a_workbook_as_people_make_it():
         ("3", "1.234", "2022-01-04", None),
     ]
     assert (result.lines, result.rejected) == ([4, 6, 7], [(8, "price")])
+
+
+def test_a_long_number_in_a_workbook_is_not_rounded():
+    content = as_workbook(one=[*SHEET[:1], [1, 1234567890123456], [2, 10**15]])
+    assert parse(content, COLUMNS).rows == [("1", "1234567890123456"), ("2", "1000000000000000")]
 
 
 def test_a_formula_with_no_result_is_not_read_as_empty():

@@ -288,6 +288,25 @@ def test_formats_come_first_and_in_order():
     ]
 
 
+@pytest.mark.parametrize("more", [[], ["%Y.%j"]])
+def test_a_day_that_contradicts_its_format_is_not_read_the_other_way_round(more):
+    column = {"type": "date", "formats": ["%d/%m/%Y", "%m.%d.%Y", *more]}
+    delivered = ["01/02/2022", "01/13/2022", "13.01.2022", "2022-01-13"]
+    assert values(delivered, column) == ["2022-02-01", "!", "!", "2022-01-13"]
+
+
+@pytest.mark.parametrize("zone", ["Z", " UTC", " GMT"])
+def test_a_format_that_spells_out_utc_is_not_read_as_local_time(zone):
+    column = {"type": "timestamptz", "formats": f"%Y-%m-%dT%H:%M{zone}"}
+    assert values([f"2022-01-01T10:00{zone}"], column) == ["2022-01-01 11:00:00+01:00"]
+
+
+@pytest.mark.parametrize("negative", ["($5)", "–5"])
+def test_no_reason_suggests_stripping_a_sign(negative):
+    [reject] = parse(f"a\n{negative}\n", {"a": "numeric"}).rejects
+    assert reject.reason == f"'{negative}' is no numeric"
+
+
 def test_reasons_name_the_option_that_helps():
     result = parse("a,b\n1/23/20,1\n,12 €\n", {"a": "date", "b": "numeric"})
     assert "'formats' with %y" in result.rejects[0].reason

@@ -21,8 +21,8 @@ def text_of(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
-        # A spreadsheet works with 15 digits; those beyond are noise from binary fractions.
-        return format(value, ".15g")
+        # A spreadsheet works with 15 digits. After the mark, those beyond are noise from binary fractions.
+        return format(value, ".15g") if abs(value) < 1e15 else np.format_float_scientific(value, trim="-")
     if isinstance(value, datetime):
         return value.isoformat(" ")
     if isinstance(value, timedelta):

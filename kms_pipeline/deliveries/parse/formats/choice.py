@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kms_pipeline.deliveries.parse.batch import storable
+from kms_pipeline.deliveries.parse.batch import excerpt
 from kms_pipeline.deliveries.parse.formats.block import Source
 from kms_pipeline.deliveries.parse.formats.delimited import Delimited
 from kms_pipeline.deliveries.parse.formats.json_lines import JsonLines
@@ -63,7 +63,7 @@ def refusing_damage(name: str) -> Iterator[None]:
     except KmsError:
         raise
     except Exception as error:
-        cause = storable(getattr(error, "strerror", None) or str(error) or type(error).__name__, 200)
+        cause = excerpt(getattr(error, "strerror", None) or str(error) or type(error).__name__, 200)
         raise DeliveryError(
             f"{name}: cannot be read: {cause.rstrip('. ')}. "
             "If it is damaged or cut off, ask the sender for it again."

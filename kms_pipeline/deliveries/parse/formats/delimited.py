@@ -11,7 +11,7 @@ from pyarrow import csv
 
 from kms_pipeline.deliveries.parse import arrays, limits
 from kms_pipeline.deliveries.parse.arrays import Mask
-from kms_pipeline.deliveries.parse.batch import Reject, storable
+from kms_pipeline.deliveries.parse.batch import Reject, excerpt
 from kms_pipeline.deliveries.parse.formats import layout
 from kms_pipeline.deliveries.parse.formats.block import Block
 from kms_pipeline.deliveries.parse.formats.dialect import Dialect
@@ -159,7 +159,7 @@ class Delimited:
         blank = arrays.matching(texts, self._blank) & ~records.malformed[rows]
         found = zip(records.lines[rows].tolist(), reasons.values(), texts.to_pylist(), blank, strict=True)
         return [
-            Reject(line, None, reason, storable(text.rstrip("\r\n")), None)
+            Reject(line, None, reason, excerpt(text.rstrip("\r\n")), None)
             for line, reason, text, is_blank in found
             if not is_blank
         ]

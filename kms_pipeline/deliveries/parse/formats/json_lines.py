@@ -1,12 +1,14 @@
 """JSON Lines: one object a line, whose members are the columns."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from kms_pipeline.deliveries.parse import limits
-from kms_pipeline.deliveries.parse.batch import Reject, storable
+from kms_pipeline.deliveries.parse.batch import Reject, excerpt
 from kms_pipeline.deliveries.parse.formats.block import Block
 from kms_pipeline.deliveries.parse.formats.cells import columns_of, text_of
 from kms_pipeline.deliveries.parse.formats.dialect import Dialect
@@ -30,12 +32,28 @@ class JsonLines:
         self._used: dict[str, set[str]] = {}
 
     def blocks(self) -> Iterator[Block]:
-        chunks = utf8_chunks(self._content, self._encoding, limits.BLOCK_BYTES)
-        for records in split(self._content.name, chunks, Dialect(",", quote=""), 1):
-            yield self._block(records)
+        for block in self._all_columns():
+            yield replace(block, cells={n: one for n, one in block.cells.items() if n not in self._lacking})
         # Writers leave out members that are null, so only the whole file shows that a column is absent.
         if self._names:
             self._header.conclude(list(self._names), self._used, set().union(*self._used.values()))
+
+    @cached_property
+    def _lacking(self) -> set[str]:
+        """The optional columns that no line has. It is read ahead only where absent and empty differ."""
+        sought = {
+            name
+            for name, column in self._header.columns.items()
+            if name in self._header.optional and (column.required or column.fallback is not None)
+        }
+        for _ in self._all_columns() if sought - self._used.keys() else ():
+            if sought <= self._used.keys():
+                break
+        return sought - self._used.keys()
+
+    def _all_columns(self) -> Iterator[Block]:
+        chunks = utf8_chunks(self._content, self._encoding, limits.BLOCK_BYTES)
+        return map(self._block, split(self._content.name, chunks, Dialect(",", quote=""), 1))
 
     def _block(self, records: Records) -> Block:
         rows, kept, rejects = [], [], []
@@ -52,7 +70,7 @@ class JsonLines:
                 kept.append(index)
             except ValueError as error:
                 reason = f"is no JSON object that can be loaded: {error}"
-                rejects.append(Reject(int(records.lines[index]), None, reason, storable(text), None))
+                rejects.append(Reject(int(records.lines[index]), None, reason, excerpt(text), None))
         columns = self._header.columns
         cells, native = columns_of(dict(zip(columns, zip(*rows, strict=True), strict=False)), columns)
         lines = records.lines[np.array(kept, np.int64)]

@@ -6,10 +6,9 @@ import re
 from collections.abc import Generator
 
 import numpy as np
-import pyarrow as pa
 
 from kms_pipeline.deliveries.parse import limits
-from kms_pipeline.deliveries.parse.arrays import Numbers, from_bytes
+from kms_pipeline.deliveries.parse.arrays import Numbers
 from kms_pipeline.deliveries.parse.formats.packing import Content
 from kms_pipeline.spec.errors import DeliveryError
 
@@ -18,33 +17,20 @@ LF, CR = ord("\n"), ord("\r")
 
 def utf8_chunks(content: Content, encoding: str | None, size: int) -> Generator[bytes, None, None]:
     """Raises UnicodeDecodeError after the last piece that could be read."""
-    decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
+    decoder = None
     for index, chunk in enumerate(content.chunks(size)):
-        if not decoder and chunk.isascii():
-            yield chunk
-            continue
-        encoding = encoding or _encoding_of(chunk)
-        decoder = decoder or codecs.getincrementaldecoder(encoding)()
-        is_ready = codecs.lookup(encoding).name == "utf-8" and not decoder.getstate()[0] and _is_utf8(chunk)
-        utf8 = chunk if is_ready else decoder.decode(chunk).encode()
+        if not decoder and (encoding or not chunk.isascii()):
+            decoder = codecs.getincrementaldecoder(encoding or _encoding_of(chunk))()
+        utf8 = decoder.decode(chunk).encode() if decoder else chunk
         yield utf8 if index else utf8.removeprefix(codecs.BOM_UTF8)
     if decoder:
         decoder.decode(b"", final=True)
 
 
-def _is_utf8(chunk: bytes) -> bool:
-    """Several times as fast as decoding it."""
-    try:
-        from_bytes([chunk]).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
-
-
 def _encoding_of(chunk: bytes) -> str:
     import charset_normalizer
 
-    # The sample is the rest of the first line that is not ASCII, in whole UTF-16 characters.
+    # One line decides, so that a stray byte further on is refused, and does not turn all UTF-8 into cp1252.
     start = int(np.argmax(np.frombuffer(chunk, np.uint8) > 127)) // 2 * 2
     line_end = re.compile(rb"[\r\n]").search(chunk, start + 2)
     sample = chunk[start : line_end.end() // 2 * 2 if line_end else None]

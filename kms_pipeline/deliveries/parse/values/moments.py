@@ -89,10 +89,11 @@ class MomentType:
         self._kind = kind
         self._zone = zone
         self._dotted_order = given_order or "dmy"
-        patterns = [pattern for one in formats if (pattern := spellings.pattern_of(one))]
-        self._patterns, self._slow_formats = (
-            (patterns, ()) if len(patterns) == len(formats) else ([], formats)
-        )
+        if kind == "timestamptz":
+            # To strptime these are mere letters, and the time would pass for a local one.
+            formats = [one if "%z" in one else re.sub("(Z|UTC|GMT)$", "%z", one) for one in formats]
+        self._patterns = [pattern for one in formats if (pattern := spellings.pattern_of(one))]
+        self._slow_formats = formats if len(self._patterns) < len(formats) else ()
 
     def groups(self, column: pa.Array, native: Mask) -> Iterator[Group]:
         if self._slow_formats:
@@ -101,7 +102,8 @@ class MomentType:
             if len(shape.text) > _LONGEST:
                 yield Group(shape, {})
                 continue
-            for match in filter(None, (pattern.fullmatch(shape.text) for pattern in self._patterns)):
+            matches = [match for pattern in self._patterns if (match := pattern.fullmatch(shape.text))]
+            for match in () if self._slow_formats else matches:
                 fits = _Fields(shape, match, ANY).seconds(self._kind != "time")[1] & ~native[shape.rows]
                 if fits.any():
                     yield Group(shape.only(fits), {ANY: match})
@@ -109,10 +111,13 @@ class MomentType:
                     break
                 shape = shape.only(~fits)
             else:
-                yield from self._usual_groups(shape)
+                yield from self._usual_groups(shape, has_format=bool(matches))
 
-    def _usual_groups(self, shape: Shape) -> Iterator[Group]:
+    def _usual_groups(self, shape: Shape, *, has_format: bool) -> Iterator[Group]:
         match = spellings.usual_match(shape.text, self._kind == "time")
+        if has_format and match and "first" in match.re.groupindex:
+            # If 01/13/2022 passed under %d/%m/%Y, nothing would show that 01/02/2022 is misread.
+            match = None
         if not match or "first" not in match.re.groupindex or "." in match["by"]:
             yield Group(shape, {ANY: match} if match else {})
             return

@@ -165,9 +165,9 @@ class NumberType:
 
 
 def _hint(shape: str) -> str:
-    """Names the option for a currency sign or a unit."""
+    """Names the option for a currency sign or a unit, but never for what may be a sign or a comparison."""
     around = re.fullmatch(r"([^\w.,]{0,3}?|[A-Z]{3} )[-+]?9[9.,]*([^\w.,]{0,3}|\s\w{1,3})", shape)
     extra = "".join(around.groups()).strip() if around else ""
-    if extra and extra.isprintable() and not set(extra) & set("-+.,\"'\\"):
+    if extra and extra.isprintable() and not set(extra) & set("-−–—+()<>≤≥.,\"'\\"):
         return f'. If it may be dropped, give the column strip: "{extra}"'
     return ""
