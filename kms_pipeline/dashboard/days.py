@@ -30,7 +30,7 @@ def _topic(session: Session, graph: Graph, standing: Standing, first: date, last
     for step in session.records(
         """
         SELECT data_date::text AS day, workflow, seconds, attempts, run_id AS run, pin ->> 'reason' AS reason,
-               CASE WHEN status = 'skipped' THEN 'skipped' WHEN success THEN 'ok' END AS state
+               CASE WHEN success AND status <> 'skipped' THEN 'ok' ELSE 'skipped' END AS state
         FROM etl.etl_log
         WHERE topic = :topic AND workflow = ANY(:names) AND data_date BETWEEN :first AND :last
           AND status <> 'rewound'
@@ -38,7 +38,8 @@ def _topic(session: Session, graph: Graph, standing: Standing, first: date, last
         **span,
     ):
         day, workflow = step.pop("day"), step.pop("workflow")
-        steps[day][workflow] = step | {"state": step["state"] or "skipped"}  # Unless it is planned, below.
+        steps[day][workflow] = step
+    # A step that has not succeeded is planned, unless it is no longer wanted.
     for planned in standing.steps:
         if planned.workflow.topic is graph.topic and first <= planned.day <= last:
             state = _state(planned)

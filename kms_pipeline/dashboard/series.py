@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import date, timedelta
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -124,14 +125,13 @@ def _workflow_growth(own: pd.DataFrame) -> dict[str, Any]:
 
 
 def _plain(values: "pd.Series[Any]") -> list[float | None]:
-    """Short in JSON, which has no word for what is not finite."""
-    return [
-        None
-        if x - x != 0
-        else int(x)
-        if x.is_integer()
-        else round(x, 3)
-        if abs(x) >= 1
-        else float(f"{x:.4g}")
-        for x in values.to_numpy(float, na_value=np.nan).tolist()
-    ]
+    return [_short(value) for value in values.to_numpy(float, na_value=np.nan).tolist()]
+
+
+def _short(value: float) -> float | None:
+    """For JSON, which has no word for what is not finite."""
+    if not isfinite(value):
+        return None
+    if value.is_integer():
+        return int(value)
+    return round(value, 3) if abs(value) >= 1 else float(f"{value:.4g}")

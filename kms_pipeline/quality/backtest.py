@@ -12,6 +12,7 @@ from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.quality import Sensitivity
 from kms_pipeline.spec.table import Table
 
+_LARGEST = 2**63
 _SERIES = {
     "columns": {
         "date": {"type": "date", "required": True, "from": ["day", "data_date", "Datum", "Tag"]},
@@ -34,8 +35,9 @@ def read_series(path: Path) -> Series:
     for batch in read(path, path.name, Table.model_validate(_SERIES), day=date.today(), timezone="UTC"):
         faults += [(r.line, f"{r.column}: {r.reason}" if r.column else r.reason) for r in batch.rejects]
         for row in batch.rows.to_pylist():
-            if (value := float(row["value"])) < 0:
-                faults.append((row["_line"], f"value: {value:g} is negative, and forecasts are for counts"))
+            if not 0 <= (value := float(row["value"])) <= _LARGEST:
+                fault = "negative" if value < 0 else "too large"
+                faults.append((row["_line"], f"value: {value:g} is {fault}, and forecasts are for counts"))
             else:
                 rows.append((date.fromisoformat(row["date"]), value, row["_line"]))
     notes = [f"{path.name}:{line}: left out: {reason}" for line, reason in sorted(faults)]

@@ -5,6 +5,8 @@ from datetime import date
 
 from kms_pipeline.quality.anomalies import RUNTIME, UPDATE_SHARE, describe, read_judgements
 from kms_pipeline.quality.limits import breaches
+from kms_pipeline.quality.news import imbalance
+from kms_pipeline.quality.rules import IS_REAL
 from kms_pipeline.spec.relations import listed, relation_of
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.warehouse.catalog import stored_columns
@@ -45,11 +47,8 @@ class Check:
 
 
 def check_names(workflow: Workflow) -> list[str]:
-    """`expect` is for the bounds on metrics that no other check watches."""
-    unwatched = workflow.expect.keys() - {
-        key for name in _NAMES[workflow.kind] for key in _watched(workflow, name)
-    }
-    return [*_NAMES[workflow.kind], *["rules"] * bool(workflow.rules), *["expect"] * bool(unwatched)]
+    optional = {"rules": workflow.rules, "expect": _watched(workflow, "expect")}
+    return [*_NAMES[workflow.kind], *(name for name, content in optional.items() if content)]
 
 
 def run_checks(
@@ -71,6 +70,10 @@ def run_checks(
 
 
 def _watched(workflow: Workflow, name: str) -> list[str]:
+    """A check's metrics. `expect` is for the bounds that no other check watches."""
+    if name == "expect":
+        taken = {key for other in _NAMES[workflow.kind] for key in _watched(workflow, other)}
+        return sorted(workflow.expect.keys() - taken)
     keys = [f"{workflow.kind}_{count}_count" for count in _COUNTS.get(name, ())]
     keys = [key for key in keys if key in workflow.metric_keys]
     return keys + {"updates": [UPDATE_SHARE], "runtime": [RUNTIME]}.get(name, [])
@@ -97,16 +100,17 @@ class _DayChecks:
         self._breaches = {key: text for key, text in found.items() if self._loaded or key in self._metrics}
 
     def run(self, name: str) -> Check:
-        check, workflow = Check(name), self._workflow
-        keys = _watched(workflow, name)
-        if name == "expect":
-            keys = sorted(
-                workflow.expect.keys() - {k for n in _NAMES[workflow.kind] for k in _watched(workflow, n)}
-            )
-        for key in keys:
+        check = Check(name)
+        for key in _watched(self._workflow, name):
             self._watch(check, key)
-        if more := getattr(self, f"_{name}", None):
-            more(check)
+        further = {
+            "rejects": self._rejects,
+            "duplicates": self._duplicates,
+            "row_balance": self._row_balance,
+            "rules": self._rules,
+        }
+        if name in further:
+            further[name](check)
         return check
 
     def _watch(self, check: Check, key: str) -> None:
@@ -158,14 +162,11 @@ class _DayChecks:
             return
         check.numbers |= {"before": before, "inserts": inserts, "deletes": deletes, "after": after}
         if after != before + inserts - deletes:
-            check.faults.append(
-                f"{before:,} rows + {inserts:,} inserts - {deletes:,} deletes is not the {after:,} that were counted. "
-                "Was the table changed by hand?"
-            )
+            check.faults.append(imbalance(before, inserts, deletes, after))
         if self._workflow.kind == "raw" and self._entry.fresh:
             self._balance_with_stage(check)
         if self._columns:
-            real = " WHERE _embryo IS FALSE" * ("_embryo" in self._columns)
+            real = f" WHERE {IS_REAL}" * ("_embryo" in self._columns)
             with self._session.transaction():
                 self._session.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
                 now, logged = (

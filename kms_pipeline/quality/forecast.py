@@ -1,5 +1,6 @@
 """What a metric should be on a day, judged by its own past. docs/forecasts.md explains the method."""
 
+from calendar import monthrange
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -150,9 +151,11 @@ def _drop_initial_load(past: dict[date, float]) -> None:
 
 
 def _same_day_of_month(one: date, other: date) -> bool:
-    if other.day >= 28 and (other + timedelta(days=1)).day == 1:
-        return one.day >= 28 and (one + timedelta(days=1)).day == 1
-    return one.day == other.day
+    return _ends_month(one) if _ends_month(other) else one.day == other.day
+
+
+def _ends_month(day: date) -> bool:
+    return day.day >= 28 and day.day == monthrange(day.year, day.month)[1]
 
 
 def _holiday_values(past: dict[date, float], off: frozenset[date], fit: Rhythm) -> list[float]:

@@ -62,6 +62,13 @@ def run_command(workflow: Workflow, day: date) -> str:
     return f"kms run {workflow.topic.name} --day {day} --only {only}"
 
 
+def imbalance(before: int, inserts: int, deletes: int, after: int) -> str:
+    return (
+        f"{before:,} rows + {inserts:,} inserts - {deletes:,} deletes is not the {after:,} "
+        "that were counted. Was the table changed by hand?"
+    )
+
+
 def changed_deliveries(session: Session, graph: Graph) -> list[News]:
     """Those that wait for a person. The others load unasked."""
     if graph.topic.redelivery == "apply":
@@ -126,10 +133,7 @@ class _Warnings:
             """,
             [name for name, workflow in self._graph.items() if workflow.kind in ("raw", "refined")],
         ):
-            text = (
-                f"{before:,} rows + {inserts:,} inserts - {deletes:,} deletes is not the {after:,} "
-                "that were counted. Was the table changed by hand?"
-            )
+            text = imbalance(before, inserts, deletes, after)
             command = f"kms rebuild {workflow.topic.name}/{workflow.subtopic} --yes"
             yield News(workflow, day, "balance", text, command, (mark(workflow, day, "balance"),))
 

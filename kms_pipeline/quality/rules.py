@@ -18,6 +18,8 @@ from kms_pipeline.warehouse.metrics import Metrics, plain_number
 from kms_pipeline.warehouse.session import Session, StatementError
 from kms_pipeline.warehouse.sql import enclosed
 
+IS_REAL = "_embryo IS FALSE"  # Neither an embryo nor the singleton.
+
 
 @dataclass(frozen=True)
 class DayRows:
@@ -51,7 +53,7 @@ def written_rows(topic: Topic, name: str) -> str:
     """The delivered rows that `:day` wrote to raw, as it wrote them. Later days may have changed them since."""
     names, table = Relations(topic.name, name), topic.tables[name]
     select = f"SELECT {listed(table.raw_columns)}, _data_date"
-    written = "_data_date = :day" + " AND _embryo IS FALSE" * topic.is_referenced(name)
+    written = "_data_date = :day" + f" AND {IS_REAL}" * topic.is_referenced(name)
     since_changed = f" UNION ALL {select} FROM {names.images('raw')} WHERE _changed_on > :day AND {written}"
     return f"({select} FROM {names.raw} WHERE {written}{since_changed * bool(table.key)})"
 
