@@ -263,6 +263,17 @@ def test_late_values_that_speak_against_early_ones_refuse_the_file(small_blocks)
     assert "'5,5' on line 2 and '2.5' on line 23" in refusal(content, {"v": "numeric"})
 
 
+@pytest.mark.parametrize(
+    ("type_", "doubtful", "slip", "other"),
+    [("numeric", "1,234", "1,23", "1.5"), ("date", "01/02/2022", "13/02/2022", "02/13/2022")],
+)
+def test_one_slip_does_not_turn_a_column_against_the_rest_of_the_file(type_, doubtful, slip, other):
+    content = "a;b\n" + f"{doubtful};{other}\n" * 2 + f"{slip};{other}\n"
+    message = refusal(content, dict.fromkeys("ab", type_))
+    assert f"'{doubtful}' in the column 'a' is ambiguous" in message
+    assert f"'{slip}' on line 4" in message
+
+
 def test_a_column_follows_its_own_values_before_those_of_others():
     columns = dict.fromkeys("abc", "numeric")
     result = parse("a;b;c\n1,5;1.5;1.234\n2,5;2.125;1.000\n" + "3,5;1;1\n" * 10, columns)

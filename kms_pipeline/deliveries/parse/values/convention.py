@@ -75,6 +75,7 @@ class Convention:
         self._witnesses: dict[tuple[str, str], str] = {}
         self._answers: dict[str, str] = {}
         self._doubts: dict[str, tuple[int, str]] = {}
+        self._doubtful: Counter[str] = Counter()
 
     def hear(self, column: str, groups: list[Group], lines: Numbers) -> None:
         """Takes note of a block's values. All its columns are heard before one is answered."""
@@ -82,8 +83,9 @@ class Convention:
             return
         self._votes[column] += votes_of(groups)
         for group in groups:
-            if len(group.readings) == 2 and column not in self._doubts:
-                self._doubts[column] = _first(group, lines)
+            if len(group.readings) == 2:
+                self._doubts.setdefault(column, _first(group, lines))
+                self._doubtful[column] += len(group.shape.rows)
             elif len(group.readings) == 1 and ANY not in group.readings:
                 witness = column, next(iter(group.readings))
                 if witness not in self._witnesses:
@@ -109,11 +111,16 @@ class Convention:
         return presumed.pop() or ANY
 
     def confirm(self) -> None:
-        """Refuses a file whose later values speak against the way in which doubtful ones were read."""
-        for column in self._doubts.keys() & self._answers.keys():
-            votes, answer = self._votes[column] or self._all_votes(), self._answers[column]
+        """Refuses a file whose other values speak against the way in which doubtful ones were read."""
+        everywhere = self._all_votes()
+        for column in (column for column in self._doubts if column in self._answers):
+            votes, answer = self._votes[column] or everywhere, self._answers[column]
             tolerated = votes.total() / (2 if answer == self._usual else 10)
-            if votes.total() - votes[answer] > tolerated:
+            # A few slips of the pen must not turn a whole column against the rest of the file.
+            is_outvoted = (
+                votes[answer] < self._doubtful[column] and everywhere[answer] < everywhere.total() / 2
+            )
+            if is_outvoted or votes.total() - votes[answer] > tolerated:
                 seen = {one: witness for (_, one), witness in self._witnesses.items()}
                 raise self._ambiguous(column, f"the file has both: {' and '.join(seen.values())}")
 
