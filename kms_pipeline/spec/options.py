@@ -82,6 +82,13 @@ def parse_day(value: Any) -> date:
         raise ValueError(f"'{value}' is no day. Write it as 2022-12-31.") from None
 
 
+def _day_of_a_feed(day: date) -> date:
+    """Days are counted on from it in both directions, which 9999-12-31 for "never" leaves no room for."""
+    if not 1900 <= day.year <= 2999:
+        raise ValueError(f"{day} is not in the years 1900 to 2999. For a feed with no end, leave 'end' out.")
+    return day
+
+
 def _limit(value: Any) -> Limit:
     match = re.fullmatch(r"(\d+)|(\d+(?:\.\d+)?) ?%", str(value))
     if not match or Decimal(match[2] or 0) > 100:
@@ -131,7 +138,7 @@ def _function(value: str) -> str:
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 
 Many = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-Day = Annotated[date, BeforeValidator(parse_day)]
+Day = Annotated[date, BeforeValidator(parse_day), AfterValidator(_day_of_a_feed)]
 Name = Annotated[str, AfterValidator(_name)]
 ColumnName = Annotated[str, AfterValidator(_column_name)]
 Sql = Annotated[str, AfterValidator(_sql)]

@@ -27,6 +27,30 @@ _IN_POSTGRES = {
 }
 EXAMPLES = [*(kind.replace("varchar", "varchar(80)") for kind in _IN_POSTGRES), "numeric(10,2)"]
 _KINDS = {spelling: kind for kind, spelling in _IN_POSTGRES.items()} | {kind: kind for kind in _IN_POSTGRES}
+# What other databases and languages call them. By spelling alone, 'int' would be nearest to 'bigint'.
+_ELSEWHERE = {
+    "text": ("string", "str", "clob", "ntext", "longtext"),
+    "varchar": ("char", "character", "nchar", "nvarchar", "varchar2"),
+    "smallint": ("int2", "int16", "tinyint"),
+    "integer": ("int", "int4", "int32", "serial"),
+    "bigint": ("int8", "int64", "long", "bigserial"),
+    "numeric": ("decimal", "number", "money"),
+    "double": ("float", "float4", "float8", "float64", "real"),
+    "boolean": ("bool", "bit"),
+    "timestamp": ("datetime", "datetime2"),
+    "timestamptz": ("datetimeoffset",),
+    "uuid": ("guid", "uniqueidentifier"),
+    "jsonb": ("json",),
+}
+
+
+def _hint(text: str) -> str:
+    name, bracket, sizes = (part.strip() for part in text.lower().partition("("))
+    for kind, names in _ELSEWHERE.items():
+        if name in names:
+            sized = kind + bracket + sizes if kind in ("varchar", "numeric") else kind
+            return f" Did you mean '{'text' if sized == 'varchar' else sized}'?"
+    return suggestion(name, _IN_POSTGRES)
 
 
 @dataclass(frozen=True)
@@ -41,7 +65,7 @@ class ColumnType:
         """Reads the spec's spelling or PostgreSQL's, and raises ValueError for any other."""
         match = re.fullmatch(r"([a-z ]+?) ?(?:\( ?(\d+) ?(?:, ?(\d+) ?)?\))?", text.strip().lower())
         if not match or match[1] not in _KINDS:
-            hint = suggestion(text, _IN_POSTGRES)
+            hint = _hint(text)
             if text.count("(") > text.count(")"):
                 hint = ' Inside {...}, quote a type that holds a comma: "numeric(10,2)".'
             raise ValueError(f"unknown type '{text}'.{hint}")
