@@ -5,6 +5,7 @@ Commands import what is slow to load inside their functions, so that `--help` an
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -21,8 +22,21 @@ app = typer.Typer(
 )
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"kms-pipeline {version('kms-pipeline')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _choose_project(project: ProjectOption = None) -> None:
+def _choose_project(
+    project: ProjectOption = None,
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the release.")
+    ] = False,
+) -> None:
     if project:
         os.environ["KMS_PROJECT"] = str(project.resolve())
 

@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import json
+import math
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -28,7 +29,16 @@ def read_day(text: str) -> date:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, default=_plain, ensure_ascii=False))
+    print(json.dumps(_finite(value), indent=2, default=_plain, ensure_ascii=False))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity, so they become text."""
+    if isinstance(value, dict):
+        return {key: _finite(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(inner) for inner in value]
+    return str(Decimal(value)) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _plain(value: object) -> object:

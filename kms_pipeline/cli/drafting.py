@@ -77,6 +77,12 @@ def add(
     source = loaded.graphs[topic].topic.source if topic in loaded.graphs else None
     source = source if isinstance(source, str) else "deliveries"
     feed = feed_of(path) if path else Feed(loaded.root / source, f"{table}_{{date:%Y%m%d}}.csv")
+    if path and not feed.days:
+        notes.append(
+            f"No date was found in the name {path.name}, so it is a reference file, which loads whenever it has "
+            "changed. If each day has a file of its own, put the day into 'file', as in {date:%y%m%d}. "
+            "If earlier days need its rows, give it an earlier 'start'."
+        )
     with _writing():
         written, text = add_table(loaded, topic, Draft(table, feed, columns, key, bool(like), sheet))
         write_schemas(loaded.root)

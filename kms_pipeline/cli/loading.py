@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from kms_pipeline.cli.arguments import ProjectOption, TableArgument, TopicsArgument, read_day
+from kms_pipeline.cli.words import path_of
 from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.topic import Topic, days_between
+from kms_pipeline.spec.workflows import Workflow
 
 app = typer.Typer()
 
@@ -72,6 +74,7 @@ def run(
         )
     if full and not (file and stages[0].table.key):
         raise UsageError("--full goes with --file, for a table with a key.")
+    _check_any_due(workflows, days)
     request = Request(
         graphs[0],
         days[0],
@@ -104,6 +107,7 @@ def skip(
     layers = [
         workflow for workflow in graph.values() if workflow.is_layer and workflow.subtopic == stage.subtopic
     ]
+    _check_any_due(layers, days)
     raise typer.Exit(runs.skip_days(loaded, Request(graph, days[0], steps_of(layers, days), skip=reason)))
 
 
@@ -120,6 +124,8 @@ def rewind(
 
     loaded = load_project(project)
     graph, day = loaded.graph(topic), read_day(to)
+    if day > datetime.now(graph.topic.zone).date():
+        raise UsageError(f"{day} lies in the future. --to takes the last day that stays.")
     if not yes:
         raise UsageError(
             f"This takes every day after {day} out of the tables of {topic}. Add --yes to go ahead."
@@ -153,6 +159,18 @@ def rebuild(
             f"This empties {names} and loads them again from the archive. Add --yes to go ahead."
         )
     raise typer.Exit(runs.rebuild_groups(loaded, graph, groups, accept=accept))
+
+
+def _check_any_due(workflows: list[Workflow], days: list[date]) -> None:
+    """Otherwise the command would do nothing, and call it done."""
+    if not workflows or any(workflow.is_due(day) for workflow in workflows for day in days):
+        return
+    first = workflows[0]
+    if not first.topic.enabled:
+        raise UsageError(f"The topic {first.topic.name} is disabled. Take 'enabled: false' out of its spec.")
+    if not first.enabled:
+        raise UsageError(f"{path_of(first)} is disabled. Take 'enabled: false' out of its spec.")
+    raise UsageError(f"{days[-1]} is before the start of {path_of(first)}, {first.start}.")
 
 
 def _days(topic: Topic, span: str) -> list[date]:

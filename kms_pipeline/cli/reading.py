@@ -18,6 +18,8 @@ from kms_pipeline.cli.words import count, print_table, tell
 from kms_pipeline.spec.project import Project, load_project
 
 if TYPE_CHECKING:
+    from psycopg2.extensions import cursor as Cursor
+
     from kms_pipeline.warehouse.session import Session
 
 app = typer.Typer()
@@ -155,7 +157,9 @@ def deliveries(
             {**row, "pinned": "pinned" * bool(row["pinned"]), "checksum": str(row["checksum"])[:12]}
             for row in found
         )
-        print_table(["day", "name", "bytes", "", "sha256", "path"], (list(row.values()) for row in rows))
+        print_table(
+            ["day", "name", "bytes", "in use", "sha256", "path"], (list(row.values()) for row in rows)
+        )
     else:
         tell("Nothing is archived.")
 
@@ -168,6 +172,7 @@ def sql(
 ) -> None:
     """Run a query on the warehouse."""
     with _session(load_project(project)) as session, session.cursor() as cursor:
+        _leave_as_text(cursor, as_json=as_json)
         cursor.execute(query)
         names = [column.name for column in cursor.description or ()]
         rows, done = (cursor.fetchall() if cursor.description else []), cursor.statusmessage
@@ -179,3 +184,13 @@ def sql(
         print_table(names, rows)
     else:
         tell(done or "")
+
+
+def _leave_as_text(cursor: "Cursor", *, as_json: bool) -> None:
+    """Python would print JSON with single quotes, a month as 30 days, and 'infinity' as the year 9999."""
+    from psycopg2 import extensions as driver
+
+    kept = {*driver.INTEGER.values, *driver.LONGINTEGER.values, *driver.DECIMAL.values, *driver.FLOAT.values}
+    others = driver.string_types.keys() - kept - {*driver.BOOLEAN.values}
+    oids = (*driver.INTERVAL.values, *driver.DATE.values) if as_json else tuple(others)
+    driver.register_type(driver.new_type(oids, "AS_TEXT", lambda text, _: text), cursor)

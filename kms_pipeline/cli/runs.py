@@ -53,7 +53,7 @@ def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dr
     with warehouse.session() as session:
         survey = Survey(session, project, graphs, until=until, met=catch_up.met)
         left = list(survey.steps())
-    summary.print_report(report)
+        summary.print_report(session, project, report)
     if not report.outcomes and not left:
         tell(
             "Nothing is due."
@@ -125,7 +125,8 @@ def _execute_days(warehouse: Warehouse, request: Request) -> Report:
 
 
 def _conclude(warehouse: Warehouse, graph: Graph, report: Report) -> int:
-    summary.print_report(report)
+    with warehouse.session() as session:
+        summary.print_report(session, warehouse.project, report)
     summary.print_problems(report.problems)
     _send_digests(warehouse, [graph])
     causes = {outcome.result for outcome in report.problems}

@@ -1,25 +1,22 @@
 """What a command has done and what is left, in words, and as an exit status."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
 
-from kms_pipeline.cli.words import COLOURS, by_workflow, count, path_of, print_table, spans, tell, whole_span
+from kms_pipeline.cli.counts import print_counts
+from kms_pipeline.cli.words import COLOURS, by_workflow, count, path_of, spans, tell, whole_span
+from kms_pipeline.quality.news import News, warnings
 from kms_pipeline.runner.plan import Planned
 from kms_pipeline.runner.request import Correction, Outcome, Report
+from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.warehouse.log import Step
+from kms_pipeline.warehouse.session import Session
 
 WAITING = 3
 
-_COLUMNS = {
-    "read": ("stage_download",),
-    "inserted": ("raw_insert",),
-    "updated": ("raw_update",),
-    "unchanged": ("raw_unchanged",),
-    "duplicate": ("stage_duplicate", "raw_duplicate"),
-    "filtered": ("raw_filter",),
-    "rejected": ("stage_reject", "raw_reject"),
-    "deleted": ("raw_delete",),
-}
+# Rejects are in the table of counts, and notes come with the outcomes.
+_WARNINGS = ("balance", "missed", "bound", "findings", "anomaly")
 _MOST_LINES = 12
 
 
@@ -29,7 +26,7 @@ def exit_status(states: Iterable[str]) -> int:
     return 0 if not left else WAITING if left == {"waiting"} else 1
 
 
-def print_report(report: Report) -> None:
+def print_report(session: Session, project: Project, report: Report) -> None:
     ran = [
         outcome
         for outcome in report.outcomes.values()
@@ -39,36 +36,42 @@ def print_report(report: Report) -> None:
     for topic in dict.fromkeys(outcome.workflow.topic.name for outcome in [*done, *ran]):
         days = {outcome.day for outcome in [*done, *ran] if outcome.workflow.topic.name == topic}
         tell(f"{topic}: ran {count(len(days), 'day')}, {spans(days)}", "green")
-    _print_counts(ran)
+    print_counts(session, project, report)
     if report.outcomes and not done and not ran and not report.problems:
-        tell("Nothing has changed since these days were loaded. --force loads them again.")
-    notes = list(
-        dict.fromkeys(f"{path_of(o.workflow)}: {note}" for o in report.outcomes.values() for note in o.notes)
-    )
-    _print_some(notes, "yellow")
+        has_query = any(w.kind == "stage" and w.table.query for w, _ in report.outcomes)
+        refetch = ", and --refetch asks a query again" * has_query
+        tell(f"Nothing has changed since these days were loaded. --force loads them again{refetch}.")
+    _print_some(list(_notes(report)), "in the column 'notes' of etl.etl_log")
+    _print_some(list(_warnings(session, project, report)), "on the dashboard")
     for correction in report.corrections:
         print_correction(correction)
 
 
-def _print_counts(outcomes: Sequence[Outcome]) -> None:
-    """Of the deliveries that were read. A day that was only replayed would count without its stage."""
-    totals: dict[str, Counter[str]] = {}
-    staged = {
-        (o.workflow.topic.name, o.workflow.subtopic, o.day) for o in outcomes if o.workflow.kind == "stage"
-    }
-    for outcome in sorted(
-        outcomes, key=lambda outcome: (outcome.workflow.topic.name, outcome.workflow.subtopic)
-    ):
-        step = outcome.workflow.topic.name, outcome.workflow.subtopic, outcome.day
-        if outcome.workflow.kind in ("stage", "raw") and step in staged:
-            total = totals.setdefault(f"{outcome.workflow.topic.name}/{outcome.workflow.subtopic}", Counter())
-            total.update({key: int(value or 0) for key, value in outcome.metrics.items()})
-    if totals:
-        rows = [
-            (table, *(sum(total[f"{key}_count"] for key in keys) for keys in _COLUMNS.values()))
-            for table, total in totals.items()
-        ]
-        print_table(["table", *_COLUMNS], rows)
+def _notes(report: Report) -> Iterator[str]:
+    """What holds for each day's file is said once, so that it cannot push out what is new."""
+    alike: dict[tuple[Workflow, str], list[tuple[date, str]]] = {}
+    for outcome in report.outcomes.values():
+        for note in outcome.notes:
+            without_file = note.partition(": ")[2] if outcome.workflow.kind == "stage" else ""
+            alike.setdefault((outcome.workflow, without_file or note), []).append((outcome.day, note))
+    for (workflow, _), notes in alike.items():
+        others = f" The same in {count(len(notes) - 1, 'more file')}." * (len(notes) > 1)
+        yield f"{path_of(workflow)}: {min(notes)[1]}{others}"
+
+
+def _warnings(session: Session, project: Project, report: Report) -> Iterator[str]:
+    """Of each workflow and kind, those of the newest day. Without `notify` nobody else would tell them."""
+    written = {step for step, outcome in report.outcomes.items() if outcome.result in ("success", "skipped")}
+    alike: dict[tuple[Workflow, str], list[News]] = {}
+    for graph in project.graphs.values():
+        days = [day for workflow, day in written if workflow.topic is graph.topic]
+        for news in warnings(session, graph, first=min(days), last=max(days)) if days else ():
+            if news.kind in _WARNINGS and news.marks and (news.workflow, news.day) in written:
+                alike.setdefault((news.workflow, news.kind), []).append(news)
+    for (workflow, _), same in sorted(alike.items(), key=lambda item: _WARNINGS.index(item[0][1])):
+        *earlier, newest = sorted({news.day for news in same})
+        texts = "; ".join(news.text for news in same if news.day == newest)
+        yield f"{path_of(workflow)} of {newest}: {texts}" + f" (more on {spans(earlier)})" * bool(earlier)
 
 
 def print_correction(correction: Correction) -> None:
@@ -142,8 +145,8 @@ def print_resent(steps: Iterable[Step]) -> None:
         )
 
 
-def _print_some(lines: Sequence[str], colour: str) -> None:
+def _print_some(lines: Sequence[str], where_the_rest_is: str) -> None:
     for line in lines[:_MOST_LINES]:
-        tell(line, colour)
+        tell(line, "yellow")
     if len(lines) > _MOST_LINES:
-        tell(f"... and {len(lines) - _MOST_LINES:,} more, in the column 'notes' of etl.etl_log")
+        tell(f"... and {len(lines) - _MOST_LINES:,} more, {where_the_rest_is}")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from datetime import date
+from decimal import Decimal
 
 import typer
 
@@ -34,12 +35,19 @@ def tell(line: str = "", colour: str | None = None, *, err: bool = False) -> Non
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Nothing is cut or wrapped. Numbers align to the right."""
     values = list(rows)
-    texts = [[harmless(cell) for cell in row] for row in [header, *values]]
+    texts = [[harmless(_spelled(cell)) for cell in row] for row in [header, *values]]
     widths = [min(max(map(len, column)), 60) for column in zip(*texts, strict=True)]
-    right = [any(hasattr(row[i], "as_integer_ratio") for row in values) for i in range(len(header))]
+    right = [any(type(row[i]) in (int, float, Decimal) for row in values) for i in range(len(header))]
     for number, row in enumerate(texts):
         cells = (text.rjust(w) if r else text.ljust(w) for text, w, r in zip(row, widths, right, strict=True))
         typer.secho("  ".join(cells).rstrip(), bold=not number or None)
+
+
+def _spelled(cell: object) -> object:
+    """As SQL has it: true, and 0.00000001 in place of 1E-8."""
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return f"{cell:f}" if isinstance(cell, Decimal) else cell
 
 
 def spans(days: Iterable[date]) -> str:

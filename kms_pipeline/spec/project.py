@@ -51,7 +51,11 @@ class Project:
 
     def table(self, path: str) -> Workflow:
         """The stage workflow of TOPIC/TABLE."""
-        topic, _, table = path.partition("/")
+        topic, slash, table = path.partition("/")
+        if not slash and topic not in self.graphs:
+            paths = [f"{name}/{one}" for name, graph in self.graphs.items() for one in graph.topic.tables]
+            same = [one for one in paths if one.endswith(f"/{path}")]
+            raise UsageError(f"Write '{path}' as TOPIC/TABLE.{suggestion(path, same or paths)}")
         graph = self.graph(topic)
         if table not in graph.topic.tables:
             hint = suggestion(path, (f"{topic}/{name}" for name in graph.topic.tables))

@@ -140,7 +140,7 @@ def test_an_unreachable_warehouse_is_one_line_without_the_password(trees, tmp_pa
         ("run t --day 2022-04-04 --only raw/tree", "Did you mean 'raw/trees'?"),
         ("run t --day 2022-04-04..2022-04-05 --file x.csv", "one day"),
         ("run t --day 2022-04-04 --only trees --file x.csv", "no file"),
-        ("rejects trees", "No topic 'trees'"),
+        ("rejects trees", "Did you mean 't/trees'?"),
     ],
 )
 def test_a_wrong_call_is_exit_status_2(trees, arguments, message):
