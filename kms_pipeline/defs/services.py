@@ -3,19 +3,21 @@
 import json
 import os
 import signal
-import subprocess
 import sys
+import time
 import urllib.request
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
 
 import psutil
 
 from kms_pipeline.defs.home import LOCATION, write_home
+from kms_pipeline.runner.tether import Tethered
 from kms_pipeline.spec.project import Project
 
 _RELOAD = f'mutation {{ reloadRepositoryLocation(repositoryLocationName: "{LOCATION}") {{ __typename }} }}'
-_GRACE = 15  # seconds
+_GRACE = 15  # seconds for each step of stopping
 
 
 def environment(project: Project) -> dict[str, str]:
@@ -34,13 +36,9 @@ class Services:
         self._url = url
         variables = environment(project)
         options = ["--host", host, "--port", str(port), "--log-level", "warning"]
-        self._process = subprocess.Popen(
-            [sys.executable, "-W", "ignore", "-m", "dagster", "dev", *options],
-            cwd=variables["DAGSTER_HOME"],
-            env={**os.environ, **variables},
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C reaches only `kms up`, which stops these in order.
-        )
+        command = [sys.executable, "-W", "ignore", "-m", "dagster", "dev", *options]
+        self._tethered = Tethered(command, Path(variables["DAGSTER_HOME"]), variables)
+        self._process = self._tethered.process
 
     @property
     def have_ended(self) -> bool:
@@ -54,30 +52,36 @@ class Services:
         return self._ask(_RELOAD, seconds=180)
 
     def stop(self) -> None:
-        """Runs are interrupted, which rolls their loads back. What has not gone in time is killed."""
-        members = self._members()
-        for send in (lambda member: member.send_signal(signal.SIGINT), psutil.Process.kill):
-            for member in members:
-                with suppress(psutil.NoSuchProcess):
-                    send(member)
-            psutil.wait_procs(members, timeout=_GRACE)
-            members = self._members()
-        self._process.wait()
+        """First the daemon, so that it starts no run and no tick loses its code server.
 
-    def _members(self) -> list[psutil.Process]:
-        """By session, since a code server outlives its parent."""
-        members = []
+        Then the runs are interrupted, which rolls their loads back. What has not gone in time is killed.
+        """
+        with closing(self._tethered):
+            self._process.send_signal(signal.SIGINT)
+            _await(lambda: self.have_ended)
+            for number in (signal.SIGINT, signal.SIGKILL):
+                self._tethered.signal_group(number)
+                _await(self._all_are_gone)
+
+    def _all_are_gone(self) -> bool:
+        """By process group, since a code server and its runs outlive their parent."""
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
-                if os.getsid(process.pid) == self._process.pid and process.status() != psutil.STATUS_ZOMBIE:
-                    members.append(process)
-        return members
+                if os.getpgid(process.pid) == self._process.pid and process.status() != psutil.STATUS_ZOMBIE:
+                    return False
+        return True
 
     def _ask(self, query: str, seconds: float) -> bool:
-        body: Any = json.dumps({"query": query}).encode()
+        body = json.dumps({"query": query}).encode()
         request = urllib.request.Request(f"{self._url}/graphql", body, {"Content-Type": "application/json"})
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=seconds):
                 return True
         except OSError:
             return False
+
+
+def _await(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _GRACE
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.1)

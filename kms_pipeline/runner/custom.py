@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -17,6 +16,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from kms_pipeline.layers.refined import options
 from kms_pipeline.runner.functions import describe_exception, load_function
 from kms_pipeline.runner.load import Load, Task
+from kms_pipeline.runner.tether import Tethered
 from kms_pipeline.spec.errors import KmsError, PassingError
 from kms_pipeline.spec.relations import Relations
 from kms_pipeline.spec.secrets import redact
@@ -40,6 +40,10 @@ def run_custom(load: Load, session: Session, task: Task) -> None:
         "kms_pipeline.runner.functions",
         str(custom.python),
     ]
+
+    def say(line: str) -> None:
+        load.listener.say(f"{workflow.name} {day}: {line}")
+
     with TemporaryDirectory() as folder:
         metrics = Path(folder, "metrics.json")
         variables = {
@@ -52,7 +56,6 @@ def run_custom(load: Load, session: Session, task: Task) -> None:
         }
         if custom.python:
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-        say = lambda line: load.listener.say(f"{workflow.name} {day}: {line}")  # noqa: E731
         run_command(command, load.project.root, variables, say, session.check_interruption)
         task.metrics = _read_metrics(metrics)
 
@@ -68,31 +71,22 @@ def run_command(
     say: Callable[[str], None],
     check: Callable[[], None],
 ) -> None:
-    """With no shell. When `check` raises, the command is killed together with its children."""
+    """With no shell. When `check` raises or this process dies, the command is killed together with its children."""
     with TemporaryFile() as output:
         try:
-            child = subprocess.Popen(
-                command,
-                cwd=folder,
-                env={**os.environ, **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+            tethered = Tethered(command, folder, variables, output)
         except OSError as error:
             raise KmsError(
                 f"cannot start {command[0]}: {error.strerror}. A command is a list: a program, then its arguments"
             ) from None
+        child = tethered.process
         try:
             while child.poll() is None:
                 check()
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(_GLANCE)
         finally:
-            if child.poll() is None:
-                os.killpg(child.pid, signal.SIGKILL)
-                child.wait()
+            tethered.close()
             output.seek(max(0, output.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
             lines = [
                 line for line in redact(output.read().decode(errors="replace")).splitlines() if line.strip()

@@ -5,16 +5,18 @@ import uuid
 from concurrent.futures import Future
 
 import dagster as dg
+import psutil
 
 from kms_pipeline.defs.launch import Launcher
 from kms_pipeline.runner.day import DayRun
 from kms_pipeline.runner.request import Request, choose_workflows, steps_of
 from kms_pipeline.spec.errors import PassingError
 from kms_pipeline_tests.defs.site import ALL, ORDERS, deliver_orders, eventually, key, with_command
+from kms_pipeline_tests.defs.stack import living
 from kms_pipeline_tests.feed import day, loaded
 
 Status = dg.DagsterRunStatus
-HANGS = "test -e go || { touch hanging; while test ! -e go; do sleep 0.1; done; }"
+HANGS = "test -e go || { sleep 600 & touch hanging; wait; }"
 
 
 def launch(feed, number, *only, error=None):
@@ -36,8 +38,19 @@ def start_and_hang(feed, site):
     site.tick("t_failure")
     deliver_orders(feed, 1)
     process = feed.start("run")
-    eventually(lambda: (feed.root / "hanging").exists() and site.runs(statuses=[Status.STARTED]))
+    [run] = eventually(lambda: (feed.root / "hanging").exists() and site.runs())
+    eventually(lambda: site.instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_START))
     return process
+
+
+def kill(feed, process):
+    """Its command, and what that has started, must go with it: a retry would run beside them."""
+    children = psutil.Process(process.pid).children(recursive=True)
+    assert len(children) >= 2
+    process.kill()
+    process.communicate()
+    eventually(lambda: not living(children))
+    feed.write("go", "")
 
 
 def test_a_day_is_a_run_of_the_topics_job_and_prints_nothing(feed, site, capfd):
@@ -82,9 +95,7 @@ def test_days_that_dagster_lacks_are_added_with_their_counts(feed, site):
 def test_a_run_that_is_killed_between_commit_and_record_is_cleared_and_shown(feed, site):
     process = start_and_hang(feed, site)
     assert "in flight" in site.tick()
-    process.kill()
-    process.communicate()
-    feed.write("go", "")
+    kill(feed, process)
     assert (feed.statuses("raw/orders"), site.green("raw/orders")) == (["success"], [])
 
     request = eventually(lambda: isinstance(answer := site.tick(), dg.RunRequest) and answer)
@@ -98,9 +109,7 @@ def test_a_run_that_is_killed_between_commit_and_record_is_cleared_and_shown(fee
 
 def test_the_next_kms_run_clears_and_shows_it_too(feed, site):
     process = start_and_hang(feed, site)
-    process.kill()
-    process.communicate()
-    feed.write("go", "")
+    kill(feed, process)
     feed.kms("run")
     assert [run.status for run in site.runs()] == [Status.FAILURE, Status.SUCCESS]
     assert [event["raw_insert_count"] for event in site.materializations("raw/orders", 1)] == [2]

@@ -62,6 +62,8 @@ def test_a_run_is_terminated_the_spec_is_edited_and_all_is_stopped_in_the_middle
         terminate(up.url, site.runs()[0])
         up.until(lambda: site.runs()[0].status == Status.CANCELED)
         assert feed.rows(attempts)[:2] == [(None,), ("the run was stopped",)]
+        # No run is launched while this one is held, so none meets the spec halfway through its edits.
+        up.until(lambda: len(feed.rows(attempts)) == 3 and is_held())
 
         feed.topic(ORDERS + "histroy: true", days=2)
         up.until(lambda: "unknown option 'histroy'" in up.output)
@@ -70,7 +72,7 @@ def test_a_run_is_terminated_the_spec_is_edited_and_all_is_stopped_in_the_middle
         assert {"assetKey": {"path": ["t", "export"]}} in graphql(
             up.url, "{ assetNodes { assetKey { path } } }"
         )
-        up.until(is_held)
+        assert is_held()
 
         family = up.family()
         up.process.terminate()

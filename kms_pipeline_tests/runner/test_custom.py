@@ -4,6 +4,10 @@ from decimal import Decimal
 import psutil
 import pytest
 
+from kms_pipeline.runner.custom import run_command
+from kms_pipeline.spec.errors import KmsError
+from kms_pipeline_tests.defs.site import eventually
+from kms_pipeline_tests.defs.stack import living
 from kms_pipeline_tests.feed import day, loaded, problem
 
 TREES = """
@@ -78,7 +82,7 @@ def test_timeout_cancels_a_statement_and_kills_a_child_and_stops_nothing_else(fe
         """
         workflows:
           query: {sql: "SELECT 1 AS n FROM pg_sleep(500)", timeout: 0.3}
-          child: {command: [sh, -c, "sleep 500 & echo $! > pid; wait"], timeout: 1}
+          child: {command: [sh, -c, "sleep 500"], timeout: 0.3}
           after: {sql: SELECT 1 AS n, depends_on: [child]}
           apart: {sql: SELECT 1 AS n}
         """,
@@ -86,10 +90,25 @@ def test_timeout_cancels_a_statement_and_kills_a_child_and_stops_nothing_else(fe
     )
     report = feed.run()
     assert "timeout of 0.3 s" in problem(report, "query", 1)
-    assert "timeout of 1 s" in problem(report, "child", 1)
+    assert "timeout of 0.3 s" in problem(report, "child", 1)
     assert (feed.statuses("after"), feed.statuses("apart")) == ([], ["success"])
-    pid = int((feed.root / "pid").read_text())
-    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_command_that_is_stopped_takes_its_children_along_and_no_process_is_left(tmp_path):
+    before, started = set(psutil.Process().children()), []
+
+    def check():
+        if (tmp_path / "started").exists():
+            started.extend(p for child in set(psutil.Process().children()) - before for p in child.children())
+            raise KmsError("enough")
+
+    with pytest.raises(KmsError, match="enough"):
+        run_command(["sh", "-c", "sleep 500 & : > started; wait"], tmp_path, {}, print, check)
+    with pytest.raises(KmsError, match=r"cannot start \./absent: No such file"):
+        run_command(["./absent"], tmp_path, {}, print, check)
+    assert started
+    assert set(psutil.Process().children()) <= before
+    eventually(lambda: not living(started))
 
 
 @pytest.mark.parametrize(("parallel", "results"), [(2, {"success"}), (1, {"success", "failed"})])
