@@ -86,7 +86,7 @@ def worker(
 
 def _ready_project(given: Path | None) -> "Project":
     """A wrong spec or setting, or an outage, is one message here. From Dagster it would be a traceback."""
-    from kms_pipeline.defs.due import tick_seconds
+    from kms_pipeline.defs.home import tick_seconds
     from kms_pipeline.defs.storage import ProjectStorage
     from kms_pipeline.spec.project import load_project
     from kms_pipeline.warehouse.connection import Warehouse

@@ -1,6 +1,5 @@
 """The sensor `<topic>_due`: it requests one run for all that the plan allows."""
 
-import os
 import time
 from contextlib import closing
 from datetime import UTC, datetime
@@ -9,14 +8,15 @@ from typing import Any
 
 import dagster as dg
 
+from kms_pipeline.defs.home import tick_seconds
 from kms_pipeline.defs.missed import missed_steps, show_steps
 from kms_pipeline.defs.runs import TRIGGER, runs_in_flight
 from kms_pipeline.defs.specs import asset_key, days_of
 from kms_pipeline.runner.alerts import send_digests
 from kms_pipeline.runner.catch_up import CatchUp
 from kms_pipeline.runner.request import Request
-from kms_pipeline.runner.survey import Survey, with_back_off
-from kms_pipeline.spec.errors import KmsError, UsageError
+from kms_pipeline.runner.survey import Survey, back_off, with_back_off
+from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import load_project
 from kms_pipeline.spec.workflows import Graph, digest
 from kms_pipeline.warehouse.connection import Warehouse
@@ -27,15 +27,8 @@ from kms_pipeline.warehouse.session import Session
 from kms_pipeline.warehouse.topics import paused_topics
 
 _PLAN = "kms/plan"
-_SHOWING = 20  # seconds of a tick, which Dagster ends after 60
-_COMPARE_EVERY = 3600
-
-
-def tick_seconds() -> int:
-    text = os.environ.get("KMS_SENSOR_SECONDS") or "30"
-    if not text.isdecimal() or not int(text):
-        raise UsageError(f"KMS_SENSOR_SECONDS is '{text}'. It takes a whole number of seconds, such as 30.")
-    return int(text)
+_SHOWING = 20  # seconds of a tick, which Dagster by default ends after 60
+_COMPARE_EVERY = 3600  # seconds
 
 
 def due_sensor(root: Path, defined: Graph, job: Any) -> dg.SensorDefinition:
@@ -99,13 +92,12 @@ class _Tick:
         plan = self._fingerprint(request)
         # An attempt changes the plan's fingerprint, so these runs have ended before they came to one.
         futile = self._context.instance.get_run_records(dg.RunsFilter(tags={_PLAN: plan}))
-        if len(futile) > 1:
-            again = futile[0].update_timestamp.timestamp() + 60 * min(4 ** (len(futile) - 2), 60)
-            if time.time() < again:
+        if pause := back_off(len(futile)):
+            again = futile[0].update_timestamp + pause
+            if datetime.now(UTC) < again:
                 return dg.SkipReason(
                     f"{len(futile)} runs for {request.day} have ended before they could load anything: "
-                    f"see the run {futile[0].dagster_run.run_id[:8]}. "
-                    f"The next starts at {datetime.fromtimestamp(again, UTC):%H:%M} UTC."
+                    f"see the run {futile[0].dagster_run.run_id[:8]}. The next starts at {again:%H:%M} UTC."
                 )
         return dg.RunRequest(
             run_key=f"{request.day}/{plan}/{len(futile) + 1}",

@@ -22,6 +22,13 @@ def served_root() -> Path:
     return root if named else root / "kms-demo"
 
 
+def tick_seconds() -> int:
+    text = os.environ.get("KMS_SENSOR_SECONDS") or "30"
+    if not text.isdecimal() or not int(text):
+        raise UsageError(f"KMS_SENSOR_SECONDS is '{text}'. It takes a whole number of seconds, such as 30.")
+    return int(text)
+
+
 def instance_settings() -> dict[str, Any]:
     """The checkout's `dagster.yaml` says the same."""
     return {

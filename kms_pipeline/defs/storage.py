@@ -91,8 +91,16 @@ def _pool(url: URL, _process: int) -> Engine:
         pool_use_lifo=True,
         use_native_hstore=False,
     )
+    event.listen(engine, "connect", _use_utc)
     event.listen(engine, "handle_error", _leave_out_statement)
     return engine
+
+
+def _use_utc(driver: Any, _record: object) -> None:
+    """Dagster stores a run's times in the session's zone, and reads them as UTC."""
+    driver.autocommit = True
+    with driver.cursor() as cursor:
+        cursor.execute("SET TimeZone = 'UTC'")
 
 
 def _leave_out_statement(context: ExceptionContext) -> None:

@@ -34,8 +34,13 @@ def never(*_: object) -> bool:
     return False
 
 
+def back_off(failures: int) -> timedelta:
+    """The pause after so many in a row: none after the first, then 1, 4, 16 and at most 60 minutes."""
+    return timedelta(minutes=min(4 ** (failures - 2), 60) if failures > 1 else 0)
+
+
 def with_back_off(survey: "Survey", step: Step, setback: Setback) -> bool:
-    """The sensor's rule: at once, then after 1, 4, 16 and at most 60 minutes."""
+    """The sensor's rule: at once if the inputs have changed, else a few times for a fault that may pass."""
     workflow, day = step
     stamp = ""
     if workflow.kind == "stage":
@@ -45,7 +50,7 @@ def with_back_off(survey: "Survey", step: Step, setback: Setback) -> bool:
         survey.session, survey.project.graphs[workflow.topic.name], workflow, day, stamp
     ):
         return True
-    pause = timedelta(minutes=min(4 ** min(setback.tries - 2, 3), 60) if setback.tries > 1 else 0)
+    pause = back_off(setback.tries)
     return (
         setback.may_pass
         and setback.tries <= workflow.topic.retries

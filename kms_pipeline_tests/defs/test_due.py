@@ -107,9 +107,16 @@ def test_runs_that_die_before_any_attempt_are_not_requested_again_and_again(feed
     assert site.tick().startswith(f"2 runs for {day(1)} have ended before they could load anything")
 
 
-def test_it_waits_for_a_living_run_and_clears_a_dead_one(feed, site, monkeypatch):
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_it_waits_for_a_living_run_and_clears_a_dead_one_whatever_the_servers_zone(
+    feed, site, monkeypatch, elsewhere
+):
     feed.topic(ORDERS, days=1)
+    feed.execute(f"ALTER DATABASE {feed.value('SELECT current_database()')} SET TimeZone = 'Asia/Tokyo'")
+    if elsewhere:
+        monkeypatch.setenv("KMS_DAGSTER_URL", feed.url)
     deliver_orders(feed, 1)
+    monkeypatch.setattr(flights, "QUIET", 3600)
     run = add_run(site, dg.DagsterRunStatus.STARTED)
     assert site.tick() == f"The run {run.run_id[:8]} is in flight."
     monkeypatch.setattr(flights, "QUIET", 0)

@@ -1,8 +1,10 @@
 """`on_failure`, through the real sensor."""
 
+from types import SimpleNamespace
+
 from kms_pipeline.runner import hooks
 from kms_pipeline_tests.defs.site import ORDERS, deliver_orders, with_command
-from kms_pipeline_tests.feed import day
+from kms_pipeline_tests.feed import day, with_database
 
 NOTE = """{command: [sh, -c, 'echo "$KMS_TOPIC $KMS_DAY $KMS_WORKFLOW $KMS_ERROR" >> tickets']}"""
 
@@ -44,9 +46,26 @@ def test_a_failure_is_told_again_when_it_comes_back(feed, site):
     assert tickets(site) == [f"t {day(1)} export it ended with exit status 1"] * 2
 
 
+def test_a_failure_is_told_after_an_outage_and_a_mistake_in_the_spec(feed, site, monkeypatch):
+    feed.topic(f"on_failure: [{NOTE}]\n{ORDERS}", days=1)
+    feed.deliver("orders", 1, "id,price", "1,0")
+    tickets(site)
+    site.materialize(1)
+    with monkeypatch.context() as outage:
+        outage.setenv("KMS_WAREHOUSE_URL", with_database(feed.url, "gone"))
+        unreachable = site.tick("t_failure")
+    mistake = feed.write("topics/u.yaml", "topik: u")
+    unreadable = site.tick("t_failure")
+    mistake.unlink()
+    assert len(tickets(site)) == 1
+    assert unreachable.startswith("Cannot reach the warehouse: ")
+    assert "topics/u.yaml" in unreadable
+
+
 def test_a_command_that_fails_or_hangs_does_not_stop_the_next(feed, site, monkeypatch):
-    monkeypatch.setattr(hooks, "TIME_LIMIT", 2)
-    broken = "{command: [./absent.sh]}, {command: ['false']}, {command: [sleep, '600']}"
+    clock = SimpleNamespace(monotonic=lambda: 3600 * (feed.root / "hanging").exists())
+    monkeypatch.setattr(hooks, "time", clock)
+    broken = "{command: [./absent.sh]}, {command: ['false']}, {command: [sh, -c, 'touch hanging; sleep 600']}"
     feed.topic(f"on_failure: [{broken}, {NOTE}]\n{ORDERS}", days=1)
     feed.deliver("orders", 1, "id,price", "1,0")
     tickets(site)
