@@ -14,7 +14,7 @@ from kms_pipeline.warehouse.session import Session
 
 TRIGGER = "kms/trigger"
 PARTITION = "dagster/partition"
-WORKER_TASK = "dagster-celery/task_id"
+WORKER_TASK = "dagster-celery/task_id"  # Not imported: dagster-celery is an extra.
 
 Status = dg.DagsterRunStatus
 _IN_FLIGHT = [Status.QUEUED, Status.NOT_STARTED, Status.STARTING, Status.STARTED, Status.CANCELING]

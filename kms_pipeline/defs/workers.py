@@ -1,6 +1,7 @@
 """Runs on several machines: the daemon hands each run to a Celery worker, through KMS_BROKER_URL."""
 
 import os
+import warnings
 from typing import Any, Self
 
 from dagster_celery.launcher import CeleryRunLauncher
@@ -27,6 +28,8 @@ class WorkerLauncher(CeleryRunLauncher):
     def __init__(self, inst_data: ConfigurableClassData | None = None) -> None:
         broker = os.environ["KMS_BROKER_URL"]
         conceal_passwords(broker)
+        # dagster-celery defines the same task anew for each run that it launches.
+        warnings.filterwarnings("ignore", "Task name 'execute_job' is already registered")
         super().__init__(_QUEUE, broker, _NO_RESULTS, config_source=_SETTINGS, inst_data=inst_data)
 
     @classmethod

@@ -5,8 +5,17 @@ from contextlib import ExitStack
 import dagster as dg
 
 from kms_pipeline.defs.runs import WORKER_TASK
-from kms_pipeline_tests.defs.site import ORDERS, deliver_orders
-from kms_pipeline_tests.defs.stack import free_ports, graphql, held_at, holding_up, kms_up, service, terminate
+from kms_pipeline_tests.defs.site import ORDERS, deliver_orders, eventually
+from kms_pipeline_tests.defs.stack import (
+    free_ports,
+    graphql,
+    held_at,
+    holding_up,
+    kms_up,
+    living,
+    service,
+    terminate,
+)
 from kms_pipeline_tests.feed import KMS
 
 Status = dg.DagsterRunStatus
@@ -20,7 +29,7 @@ def worker_of(run, site, workers):
     return worker
 
 
-def test_two_workers_share_the_topics_and_one_is_killed_in_the_middle_of_a_load(
+def test_two_workers_share_the_topics_one_is_killed_in_the_middle_of_a_load_and_then_kms_up_is(
     feed, site, clean_load, redis_server_path, tmp_path
 ):
     feed.topic(holding_up(ORDERS), days=3)
@@ -57,6 +66,7 @@ def test_two_workers_share_the_topics_and_one_is_killed_in_the_middle_of_a_load(
         # A third try would wait a minute.
         feed.execute("UPDATE etl.setbacks SET at = at - interval '1 hour'")
         up.until(lambda: site.green("refined/orders", "last") == [1, 2, 3])
+        up.until(lambda: all(run.is_finished for run in site.runs()))
 
         statuses = [run.status for run in site.runs(job_name="t_load")]
         assert statuses == [Status.CANCELED, Status.FAILURE, Status.SUCCESS]
@@ -64,6 +74,12 @@ def test_two_workers_share_the_topics_and_one_is_killed_in_the_middle_of_a_load(
         assert "WorkerLauncher" in info
         events = [site.instance.all_logs(run.run_id) for run in site.runs()]
         assert PASSWORD not in str([info, events, up.output, *(worker.output for worker in workers)])
+
+        assert "DuplicateTaskNameWarning" not in up.output
+
+        family = up.family()
+        up.process.kill()
+        eventually(lambda: not living(family))
 
         [survivor] = set(workers) - {doomed}
         survivor.process.terminate()
