@@ -1,4 +1,7 @@
-"""All that is needed of Dagster beyond its public interface. A new release of it can break only this file."""
+"""All that is imported from Dagster beyond its public interface.
+
+Any release may change it, so pyproject.toml allows only the minor release that is tested.
+"""
 
 from collections.abc import Container, Iterable, Mapping
 from datetime import UTC, date, datetime

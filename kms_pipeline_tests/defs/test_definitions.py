@@ -1,7 +1,7 @@
 import re
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import dagster as dg
@@ -61,9 +61,10 @@ def test_both_sensors_are_on_by_default(offline):
 @pytest.mark.parametrize("lag", [0, 1, 3])
 def test_the_last_partition_is_the_last_due_day(offline, zone, lag):
     offline.topic(f"timezone: {zone}\nlag: {lag}\n{ORDERS}")
-    now = datetime.now(UTC)
+    before = datetime.now(ZoneInfo(zone))
     last = assets_of(offline).get(key("raw/orders")).partitions_def.get_last_partition_key()
-    assert last == str(now.astimezone(ZoneInfo(zone)).date() - timedelta(days=lag))
+    after = datetime.now(ZoneInfo(zone))  # Midnight may have passed.
+    assert last in {str(now.date() - timedelta(days=lag)) for now in (before, after)}
 
 
 @pytest.mark.parametrize("lag", [0, 1, 3])
@@ -122,6 +123,13 @@ def test_only_one_file_imports_what_dagster_keeps_private():
     files = (CHECKOUT / "kms_pipeline").rglob("*.py")
     private = [path.name for path in files if re.search(r"(from|import) dagster\w*\._", path.read_text())]
     assert private == ["internals.py"]
+
+
+def test_no_minor_release_of_dagster_is_allowed_beyond_the_one_that_is_tested():
+    major, minor, *_ = dg.__version__.split(".")
+    assert re.search(
+        rf'"dagster>=[\d.]+,<{major}\.{int(minor) + 1}"', (CHECKOUT / "pyproject.toml").read_text()
+    )
 
 
 @pytest.mark.parametrize(
