@@ -2,6 +2,7 @@
 
 import dagster as dg
 
+from kms_pipeline.runner.hub_admin import cleanup
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project, load_project
 
@@ -12,8 +13,6 @@ def cleanup_schedules(project: Project) -> list[dg.ScheduleDefinition]:
 
     @dg.op(name="hub_cleanup_tables")
     def clean(context: dg.OpExecutionContext) -> None:
-        from kms_pipeline.runner.hub_admin import cleanup
-
         try:
             results = cleanup(load_project(project.root))
         except KmsError as error:

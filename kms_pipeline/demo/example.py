@@ -27,8 +27,6 @@ class Example:
     last_day: date
     events: tuple[Event, ...]
     """The planted faults, by day."""
-    surge_day: date | None
-    """None while the example is too short for a forecast."""
 
 
 def write_example(folder: Path, *, days: int = DEFAULT_DAYS, last_day: date | None = None) -> Example:
@@ -48,9 +46,7 @@ def write_example(folder: Path, *, days: int = DEFAULT_DAYS, last_day: date | No
     except OSError as error:
         raise UsageError(f"Cannot write the example to {folder}: {error.strerror}.") from None
     events = tuple(event for event in story.events if event.day <= last_day)
-    return Example(
-        story.first_day, last_day, events, story.surge_day if story.surge_day <= last_day else None
-    )
+    return Example(story.first_day, last_day, events)
 
 
 def _stored_story(folder: Path) -> Story | None:

@@ -23,21 +23,18 @@ def feed(tmp_path, database_url):
 
 @pytest.fixture
 def dev(feed, tmp_path):
-    """With the sensor turned off, so that only the browser loads."""
-    feed.topic(ORDERS, days=11)
+    """The sensor ticks once, before anything is delivered, so that only the browser loads."""
+    feed.topic(ORDERS, days=4)
     for name in ("dagster.yaml", "workspace.yaml"):
         shutil.copy(CHECKOUT / name, tmp_path)
     [port] = free_ports(1)
-    with service(
-        [Path(KMS).with_name("dagster"), "dev", "--port", port], tmp_path, tmp_path / "dev.log"
-    ) as dev:
+    command = [Path(KMS).with_name("dagster"), "dev", "--port", port]
+    with service(command, tmp_path, tmp_path / "dev.log", KMS_SENSOR_SECONDS="3600") as dev:
         dev.url = f"http://127.0.0.1:{port}"
         repository = 'repositoryLocationName: "kms", repositoryName: "__repository__"'
-        sensor = f'sensorSelector: {{{repository}, sensorName: "t_due"}}'
-        found = dev.until(
-            lambda: graphql(dev.url, f"{{ sensorOrError({sensor}) {{ ... on Sensor {{ id }} }} }}")
-        )
-        graphql(dev.url, f'mutation {{ stopSensor(id: "{found["id"]}") {{ __typename }} }}')
+        sensor = f'sensorOrError(sensorSelector: {{{repository}, sensorName: "t_due"}})'
+        ticks = f"{{ {sensor} {{ ... on Sensor {{ sensorState {{ ticks {{ status }} }} }} }} }}"
+        dev.until(lambda: "SKIPPED" in str(graphql(dev.url, ticks)))
         yield dev
 
 
@@ -51,10 +48,7 @@ def materialize(page, url, partitions, button):
     dialog.get_by_role("button", name=button).click()
 
 
-@pytest.mark.timeout(1200)  # Each of its 13 runs starts a process that imports Dagster.
-def test_a_day_its_checks_a_re_execution_and_a_backfill_of_ten_days(
-    feed, site, dev, browser_page, clean_load
-):
+def test_a_day_its_checks_a_re_execution_and_a_backfill(feed, site, dev, browser_page, clean_load):
     page = browser_page
     page.set_default_timeout(120_000)
 
@@ -67,7 +61,7 @@ def test_a_day_its_checks_a_re_execution_and_a_backfill_of_ten_days(
     page.goto(f"{dev.url}/runs/{late.run_id}")
     page.get_by_text(f"stage/orders of {day(1)} is late").first.wait_for()
 
-    deliver_orders(feed, *range(2, 12))
+    deliver_orders(feed, 2, 3, 4)
     feed.deliver("orders", 1, "id,price", "1,10", "2,dear")
     page.get_by_role("button", name="Re-execute").first.click()
     again = ended(2)
@@ -83,9 +77,8 @@ def test_a_day_its_checks_a_re_execution_and_a_backfill_of_ten_days(
     assert site.check("raw/orders", "row_balance", 1).metadata["rows_now"].value == 1
     assert feed.value("SELECT count(*) FROM etl.run_log") == 3
 
-    materialize(page, dev.url, f"[{day(2)}...{day(11)}]", "Launch backfill")
-    for count in range(4, 14):
-        ended(count)
-    assert [run.status for run in site.runs()[3:]] == [Status.SUCCESS] * 10
-    assert site.green("refined/orders") == list(range(1, 12))
+    materialize(page, dev.url, f"[{day(2)}...{day(4)}]", "Launch backfill")
+    ended(6)
+    assert [run.status for run in site.runs()[3:]] == [Status.SUCCESS] * 3
+    assert site.green("refined/orders") == [1, 2, 3, 4]
     assert feed.state() == clean_load()

@@ -57,10 +57,11 @@ def test_a_later_call_adds_the_missing_days_and_keeps_edits(tmp_path):
 
 def test_a_short_example_gets_its_surge_once_a_forecast_is_possible(tmp_path):
     short = write_example(tmp_path, days=1, last_day=LAST)
-    assert short.surge_day is None
     assert {event.day for event in short.events} == {LAST}
     longer = write_example(tmp_path, last_day=LAST + timedelta(days=9))
-    assert longer.surge_day == longer.events[-1].day == LAST + timedelta(days=8)
+    [surge] = set(longer.events) - set(short.events)
+    assert "surge" in surge.text
+    assert surge.day == LAST + timedelta(days=8)
 
 
 def test_a_folder_with_other_files_is_left_alone(tmp_path):
