@@ -125,9 +125,11 @@ def _execute_days(warehouse: Warehouse, request: Request) -> Report:
 
 
 def _conclude(warehouse: Warehouse, graph: Graph, report: Report) -> int:
-    with warehouse.session() as session:
-        summary.print_report(session, warehouse.project, report)
-    summary.print_problems(report.problems)
+    try:
+        with warehouse.session() as session:
+            summary.print_report(session, warehouse.project, report)
+    finally:  # What failed is told also where the cause is that the warehouse has gone.
+        summary.print_problems(report.problems)
     _send_digests(warehouse, [graph])
     causes = {outcome.result for outcome in report.problems}
     return summary.exit_status(causes - {"blocked"} or causes)
