@@ -12,9 +12,9 @@ from kms_pipeline.runner import repair
 from kms_pipeline.runner.alerts import send_digests
 from kms_pipeline.runner.asked_days import AskedDays
 from kms_pipeline.runner.catch_up import CatchUp, always
-from kms_pipeline.runner.correction import Group
 from kms_pipeline.runner.dry_run import DryRun, dry_run
 from kms_pipeline.runner.request import Report, Request
+from kms_pipeline.runner.sequence import Group
 from kms_pipeline.runner.survey import Survey
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import relation_of

@@ -13,6 +13,7 @@ from kms_pipeline.warehouse.catalog import scratch_table, stored_columns
 from kms_pipeline.warehouse.layouts import STAMPS
 from kms_pipeline.warehouse.metrics import Metrics, logged_rows
 from kms_pipeline.warehouse.session import Session
+from kms_pipeline.warehouse.sql import literal
 
 STAMP_COLUMNS = listed(STAMPS)
 STAMP_VALUES = ":day, :run_id, now()"
@@ -68,16 +69,29 @@ class Target:
         """
         if self.has_embryos:
             values = {"_embryo": "false", **values}
-        key, descending = listed(self.key), ", ".join(f"{quote(name)} DESC" for name in self.key)
-        order = "" if ordered else f"ORDER BY {key}"
-        # After an undo the index ends in dead keys, which each day of the replay would pass again.
-        reach = (
-            f"WHERE ({key}) <= (SELECT {key} FROM {rows} AS _s ORDER BY {descending} LIMIT 1)" * self.undone
-        )
-        within = f"(({key}) <= (SELECT {key} FROM {self.relation} {reach} ORDER BY {descending} LIMIT 1))"
-        # Most new keys come after all stored ones, and need no look at the table.
-        self._merge(f"(SELECT * FROM {rows} AS _s WHERE {within} {order})", values, joins)
+        order = "" if ordered else f"ORDER BY {listed(self.key)}"
+        # Most new keys come after all stored ones, and need no look at the table. IS TRUE keeps the planner
+        # from finding the others through an index on the key, which would read every stored row.
+        within = f"(({listed(self.key)}) <= ({self._last_key(rows)}))"
+        self._merge(f"(SELECT * FROM {rows} AS _s WHERE {within} IS TRUE {order})", values, joins)
         self._insert(f"(SELECT * FROM {rows} AS _s WHERE {within} IS NOT TRUE {order})", values, joins)
+
+    def _last_key(self, rows: str) -> str:
+        """As SQL: a stored key that none of the rows with a stored twin comes after, or nulls."""
+        key, descending = listed(self.key), ", ".join(f"{quote(name)} DESC" for name in self.key)
+        # After an undo the index ends in dead keys, which each day of the replay would pass again.
+        reach = f"WHERE ({key}) <= (SELECT {key} FROM {rows} AS _s ORDER BY {descending} LIMIT 1)"
+        last = self.session.rows(
+            f"""
+            SELECT {", ".join(f"{quote(name)}::text" for name in self.key)}
+            FROM (SELECT {key} FROM {self.relation} {reach * self.undone} ORDER BY {descending} LIMIT 1) AS _t
+            """,
+            day=self.day,
+        )
+        texts = last[0] if last else [None] * len(self.key)
+        return ", ".join(
+            f"{literal(text)}::{self.columns[name]}" for name, text in zip(self.key, texts, strict=True)
+        )
 
     def _insert(self, rows: str, values: Mapping[str, str], joins: str) -> None:
         insert = f"""

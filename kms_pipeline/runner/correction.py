@@ -1,6 +1,6 @@
 """The one correction: undo a group's sequence back to a step, then go forward again, in one transaction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
 
@@ -10,59 +10,14 @@ from kms_pipeline.runner.gate import first_unmet
 from kms_pipeline.runner.load import Load, Task, explain, is_passing
 from kms_pipeline.runner.perform import make_tables, perform
 from kms_pipeline.runner.request import Correction
+from kms_pipeline.runner.sequence import Group, Place, first_days, head_of, is_behind, place_of, too_old
 from kms_pipeline.runner.staleness import outdate_readers
 from kms_pipeline.runner.tasks import NotThere, has_work, is_asked, stage_task, stamp_of, task_for
 from kms_pipeline.spec.errors import KmsError, PassingError
-from kms_pipeline.spec.project import Project
-from kms_pipeline.spec.topic import ONE_DAY
-from kms_pipeline.spec.workflows import Graph, Workflow
-from kms_pipeline.warehouse.log import Entry, Log, Step, newest_loaded
+from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.warehouse.log import Entry, Log, Step
 from kms_pipeline.warehouse.pins import IDLE
 from kms_pipeline.warehouse.session import Session
-from kms_pipeline.warehouse.topics import undo_reach
-
-Group = Sequence[Workflow]
-Place = tuple[date, int]
-"""Of a step in its group's sequence."""
-
-
-def place_of(graph: Graph, workflow: Workflow, day: date) -> Place:
-    return day, graph.position[workflow.name]
-
-
-def head_of(session: Session, graph: Graph, group: Group) -> Place:
-    """The last step that has left something in the warehouse."""
-    return max(
-        (place_of(graph, *step) for step in newest_loaded(session, group).items()), default=(date.min, 0)
-    )
-
-
-def too_old(session: Session, project: Project, graph: Graph, group: Group, day: date) -> KmsError | None:
-    newest = head_of(session, graph, group)[0]
-    if newest == date.min or day >= (reach := undo_reach(session, group, newest, project.settings.undo_days)):
-        return None
-    return KmsError(
-        f"{day} is too old to undo: before-images reach back to {reach} (undo_days). "
-        f"Load it all again from the archive with: kms rebuild {graph.topic.name} --yes"
-    )
-
-
-def first_days(graph: Graph, group: Group, cut: Place) -> dict[Workflow, date]:
-    """The day from which each workflow is undone.
-
-    An embryo does not say which table asked for it, so a day's makers of embryos are undone together.
-    """
-    day, position = cut
-    makers = [
-        graph.position[workflow.name]
-        for workflow in group
-        if workflow.kind == "raw" and any(r.unknown == "embryo" for r in workflow.table.references.values())
-    ]
-    if makers and position <= max(makers):
-        position = min(position, *makers)
-    return {
-        workflow: day if graph.position[workflow.name] >= position else day + ONE_DAY for workflow in group
-    }
 
 
 class Replay:
@@ -112,12 +67,10 @@ class Replay:
         asked = []
         for day in sorted({day for _, day in load.request.steps if day <= last}):
             for workflow in self.group if self._may_undo(session, day) else ():
-                behind = log[workflow, day].loaded or place_of(self.graph, workflow, day) < head
-                if (
-                    behind
-                    and self._is_open(log, (workflow, day))
-                    and (task := self._draft(session, foreseen, workflow, day))
-                ):
+                step = workflow, day
+                if not is_behind(self.graph, log, head, step) or not self._is_open(log, step):
+                    continue
+                if task := self._draft(session, foreseen, workflow, day):
                     asked.append(task)
                     foreseen.entries |= {part.step: _as_done(part) for part in task.with_staging}
         return asked

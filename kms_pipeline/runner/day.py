@@ -6,13 +6,14 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
-from kms_pipeline.runner.correction import Replay, head_of, place_of, too_old
+from kms_pipeline.runner.correction import Replay
 from kms_pipeline.runner.gate import first_unmet
 from kms_pipeline.runner.hub_report import report_to_hubs
 from kms_pipeline.runner.load import Listener, Load, Task
 from kms_pipeline.runner.perform import make_tables, perform
 from kms_pipeline.runner.prepare import follow_spec, holding_topic, prune
 from kms_pipeline.runner.request import Report, Request
+from kms_pipeline.runner.sequence import head_of, is_behind, too_old
 from kms_pipeline.runner.staleness import outdate_readers
 from kms_pipeline.runner.survey import Survey
 from kms_pipeline.runner.tasks import NotThere, has_work, is_asked, stage_task, stamp_of, task_for
@@ -162,7 +163,7 @@ class DayRun:
         if not task.workflow.is_undoable or (task.pin == IDLE and not log[task.step].loaded):
             return False
         head = head_of(session, self._graph, self._graph.group(task.workflow))
-        return log[task.step].loaded or place_of(self._graph, *task.step) < head
+        return is_behind(self._graph, log, head, task.step)
 
     def _run(self, session: Session, task: Task) -> None:
         load, (workflow, day) = self._load, task.step

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 from typing import Literal
 
 from kms_pipeline.deliveries.archive import checksums_of
 from kms_pipeline.deliveries.sources import find
-from kms_pipeline.runner.correction import first_days, head_of, place_of, too_old
+from kms_pipeline.runner.gate import is_day_off
 from kms_pipeline.runner.request import Request
+from kms_pipeline.runner.sequence import first_days, head_of, is_behind, place_of, too_old
 from kms_pipeline.runner.staleness import readers_of
+from kms_pipeline.runner.tasks import looks_again, runs_again
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.log import Entry, Log, Step, read_log
+from kms_pipeline.warehouse.log import Log, Step, read_log
 from kms_pipeline.warehouse.session import Session
 
 Touch = Literal["run", "replay", "stale", "not repeated"]
@@ -27,14 +30,11 @@ def dry_run(session: Session, project: Project, request: Request) -> DryRun:
     graph = request.graph
     everything = [workflow for other in project.graphs.values() for workflow in other.values()]
     log = read_log(session, everything, min(day for _, day in request.steps))
-    touched: dict[Step, Touch] = {}
-    for workflow, day in sorted(request.steps, key=lambda step: place_of(graph, *step)):
-        if workflow.is_due(day) and _would_run(project, request, log, touched, workflow, day):
-            touched[workflow, day] = "run"
+    touched: dict[Step, Touch] = dict.fromkeys(_steps_with_work(session, project, request, log), "run")
     refusals = []
     for group in graph.groups:
         head = head_of(session, graph, group)
-        behind = [s for s in touched if s[0] in group and (log[s].loaded or place_of(graph, *s) < head)]
+        behind = [step for step in touched if step[0] in group and is_behind(graph, log, head, step)]
         if not behind:
             continue
         if error := too_old(session, project, graph, group, behind[0][1]):
@@ -49,23 +49,31 @@ def dry_run(session: Session, project: Project, request: Request) -> DryRun:
     return DryRun(dict(sorted(touched.items(), key=lambda item: (order[item[0][0]], item[0][1]))), refusals)
 
 
-def _would_run(
-    project: Project, request: Request, log: Log, touched: dict[Step, Touch], workflow: Workflow, day: date
-) -> bool:
-    entry = log[workflow, day]
-    if not entry.fresh or request.force or (entry.fingerprint != workflow.fingerprint and not entry.idle):
-        return True
-    if workflow.kind not in ("stage", "raw"):
-        return request.picks_custom_code
-    stage = request.graph.layer("stage", workflow)
-    return (stage, day) in touched or _has_other_bytes(project, request, log[stage, day], stage, day)
+def _steps_with_work(session: Session, project: Project, request: Request, log: Log) -> list[Step]:
+    graph, now = request.graph, session.value("SELECT now()")
+
+    @cache
+    def is_delivered_anew(stage: Workflow, day: date) -> bool:
+        return not log[stage, day].fresh or _has_other_bytes(session, project, request, log, (stage, day))
+
+    return [
+        (workflow, day)
+        for workflow, day in sorted(request.steps, key=lambda step: place_of(graph, *step))
+        if workflow.is_due(day)
+        if runs_again(request, now, log[workflow, day], workflow)
+        or (workflow.kind in ("stage", "raw") and is_delivered_anew(graph.layer("stage", workflow), day))
+    ]
 
 
-def _has_other_bytes(project: Project, request: Request, entry: Entry, stage: Workflow, day: date) -> bool:
-    refetches = request.refetch and stage.table.query and not stage.topic.hub_of(stage.table)
-    if request.file or request.skip is not None or refetches:
+def _has_other_bytes(session: Session, project: Project, request: Request, log: Log, step: Step) -> bool:
+    stage, day = step
+    if request.file or request.skip is not None:
         return True
-    offer = find(project, stage.topic, stage.table, [day])[day]
-    if offer.waits_for or not offer.files:
+    if is_day_off(stage, day) or stage.topic.hub_of(stage.table):
         return False
-    return not entry.look or checksums_of(offer) != entry.look.checksums
+    if stage.table.query:
+        return request.refetch
+    if not looks_again(request, session, log, stage, day):
+        return False
+    offer, look = find(project, stage.topic, stage.table, [day])[day], log[step].look
+    return not offer.waits_for and bool(offer.files) and (not look or checksums_of(offer) != look.checksums)

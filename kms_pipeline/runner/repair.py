@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from datetime import date
 
 from kms_pipeline.layers.undo import undo
-from kms_pipeline.runner.correction import Group, Replay, too_old
+from kms_pipeline.runner.correction import Replay
 from kms_pipeline.runner.load import Listener, Load, Task
 from kms_pipeline.runner.prepare import follow_spec, holding_topic, prune
 from kms_pipeline.runner.request import Correction, Report, Request, steps_of
+from kms_pipeline.runner.sequence import Group, Place, too_old
 from kms_pipeline.runner.staleness import outdate_readers
 from kms_pipeline.runner.tasks import glance, task_for
 from kms_pipeline.spec.relations import Relations
@@ -101,7 +102,7 @@ class _Rebuild(Replay):
     def _read_log(self, session: Session) -> Log:
         return self.load.read_log(session, date.min, date.max)
 
-    def _head(self, session: Session) -> tuple[date, int]:
+    def _head(self, session: Session) -> Place:
         return self.load.request.day, len(self.graph)
 
     def _replayed(self, log: Log, workflow: Workflow, day: date) -> Task:

@@ -7,6 +7,7 @@ from kms_pipeline.runner.gate import has_reached_raw, is_day_off, is_idle, takes
 from kms_pipeline.runner.hub_offers import offers_of
 from kms_pipeline.runner.hub_pull import pull
 from kms_pipeline.runner.load import Load, Task
+from kms_pipeline.runner.request import Request
 from kms_pipeline.runner.survey import without_delivery
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.workflows import Workflow
@@ -48,13 +49,15 @@ def task_for(load: Load, log: Log, workflow: Workflow, day: date, pin: Pin | Non
 
 
 def has_work(load: Load, entry: Entry, task: Task) -> bool:
-    if not entry.fresh or entry.pin != task.pin:
-        return True
-    if entry.idle:
-        return False
-    forced = load.request.force or load.request.picks_custom_code
-    forced = forced and (entry.updated is None or entry.updated < load.since)
-    return forced or entry.fingerprint != task.workflow.fingerprint
+    return entry.pin != task.pin or runs_again(load.request, load.since, entry, task.workflow)
+
+
+def runs_again(request: Request, since: datetime, entry: Entry, workflow: Workflow) -> bool:
+    """Whether a step has work although its delivery is the same."""
+    if not entry.fresh or entry.idle:
+        return not entry.fresh
+    forced = (request.force or request.picks_custom_code) and (entry.updated is None or entry.updated < since)
+    return forced or entry.fingerprint != workflow.fingerprint
 
 
 def stage_task(load: Load, session: Session, log: Log, stage: Workflow, day: date) -> Task:
@@ -84,22 +87,23 @@ def _choose(load: Load, session: Session, log: Log, stage: Workflow, day: date) 
         return entry.pin or _pull(load, session, stage, day), None
     if stage.table.query:
         return _fetch(load, session, log, stage, day), None
-    if entry.pin and not _looks_again(load, session, log, stage, day):
+    if entry.pin and not looks_again(request, session, log, stage, day):
         return entry.pin, entry.look
     return _look(load, session, log, stage, day)
 
 
-def _looks_again(load: Load, session: Session, log: Log, stage: Workflow, day: date) -> bool:
+def looks_again(request: Request, session: Session, log: Log, stage: Workflow, day: date) -> bool:
     """For a day that has a pin. Today's reference file says nothing about an earlier day."""
     entry = log[stage, day]
-    if load.request.unattended and entry.loaded and not entry.idle:
-        return takes_redelivery(load.graph, log, stage, day)
+    if request.unattended and entry.loaded and not entry.idle:
+        return takes_redelivery(request.graph, log, stage, day)
     if not stage.table.is_reference_file:
         return True
     if not entry.loaded:
         return False
     return (
-        not has_reached_raw(load.graph, log, stage, day) or newest_loaded(session, [stage]).get(stage) == day
+        not has_reached_raw(request.graph, log, stage, day)
+        or newest_loaded(session, [stage]).get(stage) == day
     )
 
 
