@@ -112,6 +112,11 @@ def _tuning() -> dict[str, str]:
         "work_mem": "32MB",
         "maintenance_work_mem": "256MB",
         "wal_buffers": "32MB",
+        # The background writers keep up with a load, on another core, so that it need not write for itself.
+        "wal_writer_delay": "10ms",
+        "bgwriter_delay": "20ms",
+        "bgwriter_lru_maxpages": "1000",
+        "bgwriter_lru_multiplier": "4",
         "max_wal_size": "4GB",
         "checkpoint_timeout": "15min",
         "random_page_cost": "1.1",
