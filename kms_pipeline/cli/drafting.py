@@ -24,7 +24,7 @@ def init(
     project: ProjectOption = None,
 ) -> None:
     """Start a project. Files that exist are kept."""
-    from kms_pipeline.deliveries.draft_project import start_project
+    from kms_pipeline.deliveries.draft.project import start_project
     from kms_pipeline.spec.project import project_root
 
     root = project_root(folder or project)
@@ -47,10 +47,10 @@ def add(
     project: ProjectOption = None,
 ) -> None:
     """Draft a table's spec from a file, or from a table in the warehouse."""
-    from kms_pipeline.deliveries.draft import Draft, add_table
-    from kms_pipeline.deliveries.draft_columns import draft_columns
-    from kms_pipeline.deliveries.draft_pattern import Feed, feed_of
-    from kms_pipeline.deliveries.draft_project import write_schemas
+    from kms_pipeline.deliveries.draft.columns import draft_columns
+    from kms_pipeline.deliveries.draft.pattern import Feed, feed_of
+    from kms_pipeline.deliveries.draft.project import write_schemas
+    from kms_pipeline.deliveries.draft.topic_file import Draft, add_table
     from kms_pipeline.spec.project import load_project
     from kms_pipeline.spec.table import Format
 
@@ -65,7 +65,7 @@ def add(
     path = _existing(file) if file else None
     notes: list[str] = []
     if like:
-        from kms_pipeline.deliveries.draft_like import draft_like
+        from kms_pipeline.deliveries.draft.like import draft_like
         from kms_pipeline.warehouse.connection import Warehouse
 
         with closing(Warehouse(loaded)) as warehouse, warehouse.session() as session:
@@ -104,8 +104,8 @@ def preview(
     project: ProjectOption = None,
 ) -> None:
     """Print a file's typed rows as CSV, and its rejects on standard error. Needs no database."""
-    from kms_pipeline.deliveries.draft_pattern import day_in
-    from kms_pipeline.deliveries.draft_preview import Preview
+    from kms_pipeline.deliveries.draft.pattern import day_in
+    from kms_pipeline.deliveries.preview import Preview
     from kms_pipeline.spec.project import load_project
 
     stage = load_project(project).table(table)

@@ -8,6 +8,7 @@ import pytest
 
 from kms_pipeline.cli import main
 from kms_pipeline.spec.project import load_project
+from kms_pipeline.spec.table import WEEKDAYS
 
 TODAY = datetime.now(UTC).date()
 ORDERS = """\
@@ -120,6 +121,10 @@ def test_the_date_in_a_name_becomes_the_pattern(add, names, pattern, start):
         "deliveries",
         ("any",),
     )
+
+
+def test_a_daily_feed_that_has_stopped_is_waited_for(add):
+    assert add(*(f"o_{ago(days)}.csv" for days in range(9, 16))).tables["orders"].days == WEEKDAYS
 
 
 def test_a_file_of_today_is_due_at_once(add):

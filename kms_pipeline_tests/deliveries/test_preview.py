@@ -1,6 +1,6 @@
 import io
 
-from kms_pipeline.deliveries.draft_preview import Preview
+from kms_pipeline.deliveries.preview import Preview
 from kms_pipeline.spec.project import load_project
 from kms_pipeline_tests.deliveries.shop import D1
 

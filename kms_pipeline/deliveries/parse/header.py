@@ -134,7 +134,7 @@ class Header:
         if unused and self.columns:
             self.note(f"not declared, and so not loaded: {_listed(unused)}.")
         for column in sorted(self.absent):
-            self.note(f"the optional column '{column}' is absent.{self._renamed(column, unused)}")
+            self.note(f"the column '{column}' is absent.{self._renamed(column, unused)}")
 
     def by_position(self, width: int) -> dict[str, int]:
         """For a file with no header: the columns in the order of the spec."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kms_pipeline.deliveries.patterns import globs_of, matches
 from kms_pipeline.spec.table import DATE_FIELD, WEEKDAYS
+from kms_pipeline.spec.topic import days_between
 
 _LAYOUTS = (
     *(f"%Y{mark}%m{mark}%d" for mark in ("-", "", "_", ".", "/")),
@@ -28,13 +29,13 @@ class Feed:
     """Those that have a file, in order. None: the name holds no date."""
 
     def weekdays(self, last_due: date) -> list[str] | None:
-        """The table's `days`, where some due day has no file."""
-        due = [date.fromordinal(n) for n in range(self.days[0].toordinal(), last_due.toordinal() + 1)]
-        lacking = set(due) - set(self.days)
+        """The table's `days`, where some due day has no file. A feed that shows its rhythm may merely be late."""
+        has_rhythm = len(self.days) > 5
+        lacking = set(days_between(self.days[0], self.days[-1] if has_rhythm else last_due)) - set(self.days)
         if not lacking:
             return None
         workdays = all(day.weekday() > 4 for day in lacking) and all(d.weekday() < 5 for d in self.days)
-        return list(WEEKDAYS[:5]) if workdays and len(self.days) > 5 else ["any"]
+        return list(WEEKDAYS[:5]) if workdays and has_rhythm else ["any"]
 
 
 def feed_of(path: Path) -> Feed:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import yaml
 
-from kms_pipeline.deliveries.draft_columns import DraftColumn
-from kms_pipeline.deliveries.draft_pattern import Feed
-from kms_pipeline.deliveries.draft_project import TOPIC_SCHEMA, schema_line
+from kms_pipeline.deliveries.draft.columns import DraftColumn
+from kms_pipeline.deliveries.draft.pattern import Feed
+from kms_pipeline.deliveries.draft.project import TOPIC_SCHEMA, schema_line
 from kms_pipeline.spec.document import Document
 from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.project import Project, load_project

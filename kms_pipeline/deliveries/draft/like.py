@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from kms_pipeline.deliveries.draft_columns import DraftColumn, named_columns
+from kms_pipeline.deliveries.draft.columns import DraftColumn, named_columns
 from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.types import ColumnType
 from kms_pipeline.warehouse.layouts import BOOKKEEPING

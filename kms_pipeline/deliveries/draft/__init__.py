@@ -1,0 +1,1 @@
+"""Drafts a project and its tables, for `kms init` and `kms add`."""
