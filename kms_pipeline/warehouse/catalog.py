@@ -23,6 +23,8 @@ class Layout:
     indexes: tuple[str, ...] = ()
     """What follows `CREATE INDEX ON <table>`."""
     unlogged: bool = False
+    updated: bool = False
+    """Its pages keep room, so that a row's new version needs no other page, and often no new index entry."""
 
 
 @dataclass
@@ -64,9 +66,9 @@ def scratch_table(session: Session, name: str, columns: Columns) -> Relation:
 
 def create(layout: Layout) -> list[str]:
     key = f", PRIMARY KEY ({listed(layout.key)})" if layout.key else ""
-    unlogged = "UNLOGGED " * layout.unlogged
+    unlogged, room = "UNLOGGED " * layout.unlogged, " WITH (fillfactor = 90)" * layout.updated
     return [
-        f"CREATE {unlogged}TABLE {layout.relation} ({_definitions(layout.columns)}{key})",
+        f"CREATE {unlogged}TABLE {layout.relation} ({_definitions(layout.columns)}{key}){room}",
         *_indexes(layout),
     ]
 

@@ -7,6 +7,7 @@ from kms_pipeline.warehouse.catalog import Columns, Layout
 STAMPS: Columns = {"_data_date": "date", "_run_id": "text", "_loaded_at": "timestamp with time zone"}
 # False for a delivered row, true for an embryo and null for the singleton.
 EMBRYO: Columns = {"_embryo": "boolean"}
+IS_REAL = "_embryo IS FALSE"
 BOOKKEEPING = (*STAMPS, *EMBRYO)
 
 
@@ -26,8 +27,8 @@ def raw_layouts(workflow: Workflow) -> list[Layout]:
     names, table = Relations.of(workflow), workflow.table
     layouts = _with_images(workflow, names.raw, table.raw_columns, indexes=("(_data_date)",))
     if table.history:
-        validity = {"valid_from": "date", "valid_to": "date"}
-        layouts.append(Layout(names.history, table.raw_columns | validity, (*table.key, "valid_from")))
+        columns = table.raw_columns | {"valid_from": "date", "valid_to": "date"}
+        layouts.append(Layout(names.history, columns, (*table.key, "valid_from"), updated=True))
     return layouts
 
 
@@ -51,7 +52,7 @@ def _with_images(
 ) -> list[Layout]:
     key = workflow.table.key
     columns = columns | STAMPS | (EMBRYO if workflow.topic.is_referenced(workflow.subtopic) else {})
-    layouts = [Layout(relation, columns, key, indexes)]
+    layouts = [Layout(relation, columns, key, indexes, updated=bool(key))]
     if key:
         images = Relations.of(workflow).images(workflow.kind)
         change = {"_changed_on": "date", "_deleted": "boolean"}
