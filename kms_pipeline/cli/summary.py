@@ -76,7 +76,8 @@ def _warnings(session: Session, project: Project, report: Report) -> Iterator[st
 
 def print_correction(correction: Correction) -> None:
     if correction.replayed:
-        tell(f"Corrected: replayed {spans(day for _, day in correction.replayed)}.")
+        what = "Loaded late, in its place in the order" if correction.is_late else "Corrected"
+        tell(f"{what}: replayed {spans(day for _, day in correction.replayed)}.")
     if correction.changed_rows is not None:
         for day in sorted({day for _, day in correction.changed_rows}):
             changes = (

@@ -122,9 +122,8 @@ def _describe(correction: Correction) -> str:
         return ", ".join(f"{w.topic.name}/{w.name} of {day}" for w, day in steps[:_LISTED]) + more
 
     rows = sum((correction.changed_rows or {}).values())
-    text = (
-        f"A correction replayed {len(correction.replayed):,} steps. Rows that came out differently: {rows:,}."
-    )
+    what = "A late step" if correction.is_late else "A correction"
+    text = f"{what} replayed {len(correction.replayed):,} steps. Rows that came out differently: {rows:,}."
     if correction.stale:
         text += f" Stale now: {listed(correction.stale)}."
     if correction.not_repeated:

@@ -9,6 +9,7 @@ from kms_pipeline.spec.column import Reference
 from kms_pipeline.spec.relations import Relations, joined, listed, quote
 from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.topic import Topic
+from kms_pipeline.warehouse.layouts import IS_REAL
 from kms_pipeline.warehouse.session import Session
 from kms_pipeline.warehouse.sql import literal
 
@@ -56,7 +57,7 @@ class Link:
         return f"({' OR '.join(tests)})"
 
     def is_missing(self, fact: str, *, embryos_too: bool) -> str:
-        real = " AND _r._embryo IS FALSE" * embryos_too
+        real = f" AND _r.{IS_REAL}" * embryos_too
         found = f"SELECT FROM {self.names.raw} AS _r WHERE {self.matches('_r', fact)}{real}"
         return f"NOT {self.is_empty(fact)} AND NOT EXISTS ({found})"
 
@@ -65,7 +66,7 @@ class Link:
         number = f"{target}.{quote(self.target.surrogate_key or '')}"
         unknown = {"embryo": number, "singleton": SINGLETON}.get(self.options.unknown, "NULL")
         return f"""
-            CASE WHEN {target}._embryo IS FALSE THEN {number}
+            CASE WHEN {target}.{IS_REAL} THEN {number}
                  WHEN {self.is_empty(fact)} THEN {_for_empty(self.options)}
                  ELSE {unknown} END
         """

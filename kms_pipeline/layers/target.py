@@ -10,7 +10,7 @@ from datetime import date
 from kms_pipeline.spec.relations import Relation, Relations, joined, listed, quote, relation_of
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.warehouse.catalog import scratch_table, stored_columns
-from kms_pipeline.warehouse.layouts import STAMPS
+from kms_pipeline.warehouse.layouts import IS_REAL, STAMPS
 from kms_pipeline.warehouse.metrics import Metrics, logged_rows
 from kms_pipeline.warehouse.session import Session
 from kms_pipeline.warehouse.sql import literal
@@ -46,7 +46,7 @@ class Target:
 
     def is_real(self, alias: str) -> str:
         """The condition that a row is neither an embryo nor the singleton."""
-        return f"{alias}._embryo IS FALSE" if self.has_embryos else "true"
+        return f"{alias}.{IS_REAL}" if self.has_embryos else "true"
 
     def append(self, rows: str, values: Mapping[str, str], joins: str = "") -> None:
         """For a table without a key. `values` are the columns' expressions over the rows, which are `_s`."""

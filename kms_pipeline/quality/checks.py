@@ -6,10 +6,10 @@ from datetime import date
 from kms_pipeline.quality.anomalies import RUNTIME, UPDATE_SHARE, describe, read_judgements
 from kms_pipeline.quality.limits import breaches
 from kms_pipeline.quality.news import imbalance
-from kms_pipeline.quality.rules import IS_REAL
 from kms_pipeline.spec.relations import listed, relation_of
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.warehouse.catalog import stored_columns
+from kms_pipeline.warehouse.layouts import IS_REAL
 from kms_pipeline.warehouse.log import THIS_STEP, read_log, step_values
 from kms_pipeline.warehouse.metrics import Metrics, logged_rows, read_metrics
 from kms_pipeline.warehouse.session import Session
@@ -136,7 +136,7 @@ class _DayChecks:
         if rejected := self._count("reject"):
             table = f"{self._graph.topic.name}/{self._workflow.subtopic}"
             check.faults.insert(
-                0, f"{rejected:,} rows were set aside. See: kms rejects {table} --day {self._day}"
+                0, f"Rows set aside: {rejected:,}. See: kms rejects {table} --day {self._day}"
             )
             check.is_error |= not self._loaded
 

@@ -28,6 +28,7 @@ def check_deletes(workflow: Workflow, deletes: int, stored: int, *, full: bool) 
     if deletes > allowed:
         raise LimitError(
             f"the delivery would delete {deletes:,} of {stored:,} rows, and max_deletes allows {allowed:,}"
+            + ". If the file is cut short, get a whole one" * full
         )
 
 

@@ -13,12 +13,11 @@ from kms_pipeline.spec.relations import Relations, listed, quote
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.warehouse.catalog import result_columns
+from kms_pipeline.warehouse.layouts import IS_REAL
 from kms_pipeline.warehouse.ledger import Ledger
 from kms_pipeline.warehouse.metrics import Metrics, plain_number
 from kms_pipeline.warehouse.session import Session, StatementError
 from kms_pipeline.warehouse.sql import enclosed
-
-IS_REAL = "_embryo IS FALSE"  # Neither an embryo nor the singleton.
 
 
 @dataclass(frozen=True)

@@ -154,7 +154,8 @@ class Replay:
         except Exception as error:
             return error
         replayed = [task.step for task in tasks if task.pin != IDLE]
-        load.report.corrections.append(Correction(replayed, changed_rows, stale, not_repeated))
+        is_late = not load.request.rebuild and not any(log[task.step].loaded for task in asked)
+        load.report.corrections.append(Correction(replayed, changed_rows, stale, not_repeated, is_late))
         return None
 
     def _changed(self, asked: list[Task]) -> dict[Workflow, date]:

@@ -1,33 +1,26 @@
-"""Users' own code: `python` and `command` workflows, refined's function and `on_failure`."""
+"""Users' own code in a child process: `python` and `command` workflows, and `on_failure`."""
 
 import json
 import math
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from kms_pipeline.layers.refined import options
-from kms_pipeline.runner.functions import describe_exception, load_function
 from kms_pipeline.runner.load import Load, Task
 from kms_pipeline.runner.tether import Tethered
 from kms_pipeline.spec.errors import KmsError, PassingError
-from kms_pipeline.spec.relations import Relations
 from kms_pipeline.spec.secrets import redact
 from kms_pipeline.spec.table import DATE_FIELD
-from kms_pipeline.warehouse.catalog import Columns, scratch_table, stored_columns
-from kms_pipeline.warehouse.layouts import BOOKKEEPING
 from kms_pipeline.warehouse.metrics import Metrics
 from kms_pipeline.warehouse.session import Session
 
 _KEPT_OUTPUT = 64_000  # bytes, from the end
-_GLANCE = 0.1  # seconds between looks at the time limit
+GLANCE = 0.1  # seconds between looks at the time limit
 
 
 def run_custom(load: Load, session: Session, task: Task) -> None:
@@ -84,7 +77,7 @@ def run_command(
             while child.poll() is None:
                 check()
                 with suppress(subprocess.TimeoutExpired):
-                    child.wait(_GLANCE)
+                    child.wait(GLANCE)
         finally:
             tethered.close()
             output.seek(max(0, output.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
@@ -110,30 +103,3 @@ def _read_metrics(path: Path) -> Metrics:
             f'its metrics should look like {{"rows": 12}}, with finite numbers, not {str(metrics)[:200]}'
         )
     return metrics
-
-
-def call_transform(load: Load, session: Session, task: Task) -> tuple[str, Columns]:
-    """Returns a temporary table with the rows that refined's function makes of the changed ones."""
-    from kms_pipeline.layers import frames
-
-    workflow, name = task.workflow, options(task.workflow).python or ""
-    changed = frames.read_changed(session, *task.step)
-    stored = stored_columns(session, Relations.of(workflow).refined)
-    if changed.empty and stored:
-        columns = {column: type_ for column, type_ in stored.items() if column not in BOOKKEEPING}
-        return str(scratch_table(session, "derived", columns)), columns
-    function = load_function(name, load.project.root)
-    result: Future[object] = Future()
-
-    def call() -> None:
-        try:
-            result.set_result(function(changed.copy()))
-        except BaseException as error:
-            result.set_exception(KmsError(describe_exception(name, error, load.project.root)))
-
-    # It shares the step's transaction, so it runs here. Past its timeout it is left behind.
-    threading.Thread(target=call, daemon=True).start()
-    while not wait([result], _GLANCE).done:
-        session.check_interruption()
-    derived, columns = frames.store_result(session, workflow, changed, result.result())
-    return str(derived), columns

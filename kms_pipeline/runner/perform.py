@@ -12,9 +12,10 @@ from kms_pipeline.layers.target import Target, as_delivered
 from kms_pipeline.quality.anomalies import judge
 from kms_pipeline.quality.limits import check_bounds, check_rejects
 from kms_pipeline.quality.rules import DayRows, check_findings, note_findings, own_metrics, written_rows
-from kms_pipeline.runner.custom import call_transform, run_custom
+from kms_pipeline.runner.custom import run_custom
 from kms_pipeline.runner.load import Load, Task
 from kms_pipeline.runner.raw_step import lock_stage, run_raw
+from kms_pipeline.runner.transform import call_transform
 from kms_pipeline.spec.relations import relation_of
 from kms_pipeline.warehouse.attempts import end_attempt
 from kms_pipeline.warehouse.catalog import stored_columns

@@ -89,6 +89,8 @@ class Correction:
     """Only the steps whose rows came out differently. A rebuild does not compare."""
     stale: list[Step]
     not_repeated: list[Step]
+    is_late: bool = False
+    """Nothing was wrong: steps that had never loaded took their place before later ones."""
 
 
 @dataclass

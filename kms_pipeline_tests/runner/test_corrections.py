@@ -38,6 +38,16 @@ def test_a_resent_day_gives_a_clean_load_and_says_what_changed(feed, clean_load)
     assert feed.state() == clean_load()
     changed = {day_: rows for (w, day_), rows in correction.changed_rows.items() if w.kind == "raw"}
     assert changed == {day(2): 3, day(3): 1}
+    assert not correction.is_late
+
+
+def test_a_day_that_had_never_loaded_is_late_and_not_wrong(feed):
+    feed.topic(f"prior_day: none\n{TREES}", days=2)
+    feed.deliver("trees", 2, "id,name", "1,yew")
+    feed.run()
+    feed.deliver("trees", 1, "id,name", "1,oak")
+    [correction] = loaded(feed.run()).corrections
+    assert correction.is_late
 
 
 def test_an_old_file_loaded_again_writes_nothing(feed):
