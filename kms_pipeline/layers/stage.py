@@ -10,13 +10,12 @@ from tempfile import TemporaryFile
 from typing import IO, Any
 
 from kms_pipeline.deliveries.archive import Archive
-from kms_pipeline.spec.errors import PassingError
 from kms_pipeline.spec.relations import Relation, Relations, joined, listed
 from kms_pipeline.spec.workflows import Workflow, digest
 from kms_pipeline.warehouse.ledger import Ledger
 from kms_pipeline.warehouse.metrics import Metrics
 from kms_pipeline.warehouse.pins import Pin
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.warehouse.session import LockedError, Session
 from kms_pipeline.warehouse.shapes import stored_shape
 from kms_pipeline.warehouse.sql import storable
 
@@ -194,7 +193,7 @@ def _empty(session: Session, relation: Relation) -> bool:
     try:
         with session.transaction():
             session.run(f"LOCK {relation} NOWAIT")
-    except PassingError:
+    except LockedError:
         session.run(f"DELETE FROM {relation}")
         return False
     session.run(f"TRUNCATE {relation}")

@@ -9,8 +9,6 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from psycopg2.errorcodes import LOCK_NOT_AVAILABLE
-
 from kms_pipeline.deliveries.archive import Archive
 from kms_pipeline.hub.cleanup import Cleaned, clean
 from kms_pipeline.hub.filters import judge
@@ -28,7 +26,7 @@ from kms_pipeline.spec.options import OptionError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.warehouse.catalog import stored_columns
 from kms_pipeline.warehouse.locks import lock
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.warehouse.session import LockedError, Session
 
 if TYPE_CHECKING:
     from kms_pipeline.hub.pushes import Push
@@ -149,9 +147,7 @@ def _changing(session: Session) -> Iterator[None]:
             lock(session, "hub")
             session.run("SET LOCAL lock_timeout = :wait; SET LOCAL work_mem = '128MB'", wait=LOCK_WAIT)
             yield
-    except PassingError as error:
-        if getattr(error.__cause__, "pgcode", None) != LOCK_NOT_AVAILABLE:
-            raise
+    except LockedError:
         raise _Busy("the hub's tables") from None
 
 

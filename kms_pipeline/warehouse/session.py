@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 import psycopg2
+from psycopg2.errorcodes import LOCK_NOT_AVAILABLE
 from psycopg2.extensions import connection as DriverConnection
 from psycopg2.extensions import cursor as DriverCursor
 from sqlalchemy import Connection
@@ -13,12 +14,16 @@ from sqlalchemy import Connection
 from kms_pipeline.spec.errors import KmsError, PassingError
 from kms_pipeline.warehouse.sql import bind, literal
 
-# Connection, rollback, resources, lock not available, operator intervention, system error.
-_MAY_PASS = ("08", "25006", "40", "53", "55P03", "57", "58")
+# Connection, read-only server, rollback, resources, operator intervention, system error.
+_MAY_PASS = ("08", "25006", "40", "53", "57", "58")
 
 
 class StatementError(KmsError):
     """The server refused a statement."""
+
+
+class LockedError(PassingError):
+    """Someone else holds a lock for longer than the statement may wait."""
 
 
 class Session:
@@ -137,4 +142,6 @@ def _translated(error: psycopg2.Error) -> KmsError:
     message = ". ".join(part.rstrip(".") for part in parts)
     if error.pgcode is None and not isinstance(error, psycopg2.ProgrammingError):
         return PassingError(f"the connection to the warehouse was lost: {message}")
+    if error.pgcode == LOCK_NOT_AVAILABLE:
+        return LockedError(message)
     return (PassingError if (error.pgcode or "").startswith(_MAY_PASS) else StatementError)(message)

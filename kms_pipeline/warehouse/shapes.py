@@ -19,7 +19,7 @@ from kms_pipeline.warehouse.catalog import (
 )
 from kms_pipeline.warehouse.layouts import derived_layouts, raw_layouts, stage_layouts, surrogate_layout
 from kms_pipeline.warehouse.log import newest_loaded
-from kms_pipeline.warehouse.session import Session, StatementError
+from kms_pipeline.warehouse.session import LockedError, Session, StatementError
 from kms_pipeline.warehouse.sql import literal
 
 _LOCK_TIMEOUT = "1s"  # Other readers queue behind a waiting ALTER for this long.
@@ -151,9 +151,7 @@ def apply(session: Session, statements: list[str]) -> None:
                 session.run(";\n".join(statements))
                 session.run("SET LOCAL lock_timeout = DEFAULT")
             return
-        except PassingError as error:
-            if getattr(error.__cause__, "pgcode", None) != "55P03":
-                raise
+        except LockedError:
             if not tries_left:
                 raise PassingError(
                     "a table must be altered, but a reader keeps it open. Let the reader finish."
