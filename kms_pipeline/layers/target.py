@@ -79,8 +79,12 @@ class Target:
     def _last_key(self, rows: str) -> str:
         """As SQL: a stored key that none of the rows with a stored twin comes after, or nulls."""
         key, descending = listed(self.key), ", ".join(f"{quote(name)} DESC" for name in self.key)
-        # After an undo the index ends in dead keys, which each day of the replay would pass again.
-        reach = f"WHERE ({key}) <= (SELECT {key} FROM {rows} AS _s ORDER BY {descending} LIMIT 1)"
+        # After an undo an index ends in dead keys, which each day of the replay would pass again. So the
+        # search starts at the rows' own last key, and OFFSET 0 keeps that from being sought in raw's index.
+        own = (
+            f"SELECT {key} FROM (SELECT {key} FROM {rows} AS _s OFFSET 0) AS _s ORDER BY {descending} LIMIT 1"
+        )
+        reach = f"WHERE ({key}) <= ({own})"
         last = self.session.rows(
             f"""
             SELECT {", ".join(f"{quote(name)}::text" for name in self.key)}
