@@ -137,16 +137,14 @@ def idleness(bench):
 
 def _with_past(bench, name, days):
     """Two tables up to yesterday. Days that are older than `undo_days` are copies in the log, not real loads."""
-    yesterday = datetime.now(UTC).date() - timedelta(days=1)
-    start, files, tables = (
-        yesterday - timedelta(days=days - 1),
-        bench.folder(f"{name}_files"),
-        ("orders", "returns"),
-    )
+    start = datetime.now(UTC).date() - timedelta(days=days)
+    files, tables, copies = bench.folder(f"{name}_files"), ("orders", "returns"), days - 65
     for number in range(days):
+        # A copy has the first day's bytes too, or it would count as a delivery that was sent again.
+        like = number if number > copies else 0
         for table in tables:
-            on = start + timedelta(days=number)
-            write_day(files / f"{table}_{on}.csv", on, rows=10, stored=8 * number)
+            path = files / f"{table}_{start + timedelta(days=number)}.csv"
+            write_day(path, start + timedelta(days=like), rows=10, stored=8 * like)
     kms = Kms(bench, name, files, start=start, tables=tables)
     kms.timed(KMS, "run", "--until", start)
     for log in ("etl_log", "monitoring_log"):
@@ -154,7 +152,7 @@ def _with_past(bench, name, days):
             kms.url,
             f"""
             INSERT INTO etl.{log}
-            SELECT copy.* FROM etl.{log} AS log, generate_series(1, {days - 65}) AS n,
+            SELECT copy.* FROM etl.{log} AS log, generate_series(1, {copies}) AS n,
                  jsonb_populate_record(log, jsonb_build_object('data_date', data_date + n)) AS copy
             """,
         )
