@@ -202,6 +202,16 @@ def test_in_a_full_file_a_rejected_key_is_present_and_a_filtered_one_absent(feed
     assert any("Nothing was deleted" in note for note in notes) == warned
 
 
+def test_a_last_key_that_looks_like_sql_stays_text(feed):
+    key = "z e'\\' :day -- $$ %s"
+    table(feed, "{id: text, name: text}", days=2)
+    feed.deliver("trees", 1, "id,name", f"{key},oak")
+    feed.deliver("trees", 2, "id,name", f"{key},elm")
+    loaded(feed.run())
+    assert trees(feed) == [(key, "elm")]
+    assert counts(feed, 2) == {"update": 1}
+
+
 def test_names_that_are_keywords_or_odd_stay_names(feed):
     feed.topic(
         """tables: {order: {file: 'order_{date}.csv', key: [select], delivery: full, history: true, refined: {},
