@@ -24,7 +24,7 @@ def feed(tmp_path, database_url):
 @pytest.fixture
 def dev(feed, tmp_path):
     """The sensor ticks once, before anything is delivered, so that only the browser loads."""
-    feed.topic(ORDERS, days=4)
+    feed.topic(ORDERS, days=11)
     for name in ("dagster.yaml", "workspace.yaml"):
         shutil.copy(CHECKOUT / name, tmp_path)
     [port] = free_ports(1)
@@ -48,7 +48,10 @@ def materialize(page, url, partitions, button):
     dialog.get_by_role("button", name=button).click()
 
 
-def test_a_day_its_checks_a_re_execution_and_a_backfill(feed, site, dev, browser_page, clean_load):
+@pytest.mark.timeout(1200)  # Each of its 13 runs starts a process that imports Dagster.
+def test_a_day_its_checks_a_re_execution_and_a_backfill_of_ten_days(
+    feed, site, dev, browser_page, clean_load
+):
     page = browser_page
     page.set_default_timeout(120_000)
 
@@ -61,7 +64,7 @@ def test_a_day_its_checks_a_re_execution_and_a_backfill(feed, site, dev, browser
     page.goto(f"{dev.url}/runs/{late.run_id}")
     page.get_by_text(f"stage/orders of {day(1)} is late").first.wait_for()
 
-    deliver_orders(feed, 2, 3, 4)
+    deliver_orders(feed, *range(2, 12))
     feed.deliver("orders", 1, "id,price", "1,10", "2,dear")
     page.get_by_role("button", name="Re-execute").first.click()
     again = ended(2)
@@ -77,8 +80,9 @@ def test_a_day_its_checks_a_re_execution_and_a_backfill(feed, site, dev, browser
     assert site.check("raw/orders", "row_balance", 1).metadata["rows_now"].value == 1
     assert feed.value("SELECT count(*) FROM etl.run_log") == 3
 
-    materialize(page, dev.url, f"[{day(2)}...{day(4)}]", "Launch backfill")
-    ended(6)
-    assert [run.status for run in site.runs()[3:]] == [Status.SUCCESS] * 3
-    assert site.green("refined/orders") == [1, 2, 3, 4]
+    materialize(page, dev.url, f"[{day(2)}...{day(11)}]", "Launch backfill")
+    for count in range(4, 14):
+        ended(count)
+    assert [run.status for run in site.runs()[3:]] == [Status.SUCCESS] * 10
+    assert site.green("refined/orders") == list(range(1, 12))
     assert feed.state() == clean_load()

@@ -60,7 +60,7 @@ def written(chance, names, rows):
 
 def test_the_same_rows_or_a_refusal(monkeypatch):
     refused = 0
-    for seed in range(150):
+    for seed in range(300):
         chance = random.Random(seed)
         monkeypatch.setattr(limits, "BLOCK_BYTES", chance.choice([100, 100_000]))
         columns = {"id": "integer"} | {f"c{n}": chance.choice(TYPES) for n in range(chance.randint(1, 5))}
@@ -75,13 +75,13 @@ def test_the_same_rows_or_a_refusal(monkeypatch):
             refused += 1
         else:
             assert (result.rows, result.rejects) == ([tuple(map(meaning, row)) for row in rows], []), seed
-    assert refused < 10
+    assert refused < 20
 
 
 def test_damaged_bytes_never_get_past_as_another_kind_of_error():
     """Text that is refused gets a message of its own, not that of a library which stumbled."""
     columns = {"id": "integer", "c0": "text", "c1": "numeric(12,3)", "c2": "date"}
-    for seed in range(150):
+    for seed in range(300):
         chance = random.Random(seed)
         rows = [[n, *(random_value(chance, type_) for type_ in list(columns.values())[1:])] for n in range(6)]
         content = bytearray(written(chance, columns, rows))
