@@ -43,6 +43,8 @@ class Comparison:
             f"SELECT day FROM {both} GROUP BY day HAVING sum(sign * (hashint8extended(value, key) >> 1)) <> 0",
             day=table.day,
         )
+        if not differing:
+            return []
         return self._session.rows(
             f"""
             SELECT day, sum(rows)::bigint

@@ -54,8 +54,10 @@ def has_work(load: Load, entry: Entry, task: Task) -> bool:
 
 def runs_again(request: Request, since: datetime, entry: Entry, workflow: Workflow) -> bool:
     """Whether a step has work although its delivery is the same."""
-    if not entry.fresh or entry.idle:
-        return not entry.fresh
+    if not entry.fresh:
+        return True
+    if entry.idle:
+        return False
     forced = (request.force or request.picks_custom_code) and (entry.updated is None or entry.updated < since)
     return forced or entry.fingerprint != workflow.fingerprint
 
