@@ -14,7 +14,7 @@ from tempfile import TemporaryFile
 import psycopg2
 from sqlalchemy import make_url
 
-from kms_pipeline.warehouse import cluster
+from kms_pipeline import cluster
 
 HERE = Path(__file__).parent
 FOLDER = HERE.parent / ".bench"

@@ -16,14 +16,14 @@ from pathlib import Path
 import yaml
 from sqlalchemy import make_url
 
-from kms_pipeline.runner import hub_admin
-from kms_pipeline.runner.hub_connection import batches_of
-from kms_pipeline.runner.hub_pull import pull
+from kms_pipeline import cluster
+from kms_pipeline.hub import admin
+from kms_pipeline.hub.connection import batches_of
+from kms_pipeline.hub.pull import pull
 from kms_pipeline.spec.project import Project, load_project
-from kms_pipeline.warehouse import cluster
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.migrations import migrate
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.migrations import migrate
 
 DAY = date(2022, 11, 1)
 TOPIC = f"""
@@ -93,7 +93,7 @@ class Site:
     def hub(self, names: list[str]) -> Project:
         instances = {name: {"role": name, **INSTANCES[name]} for name in names}
         project = self.project("hub", {"hub": {"topics": ["shop"], "instances": instances}})
-        hub_admin.apply(project)
+        admin.apply(project)
         return project
 
     def pull(self, session: Session, name: str, table: str) -> None:
@@ -132,7 +132,7 @@ def measure(site: Site, session: Session, rows: int, repeats: int) -> None:
         file = site.folder / f"{table}.csv"
         with file.open("wb") as output:
             session.copy(f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)", output, rows=rows, day=DAY)
-        hub_admin.push(hub, f"shop/{table}", [str(file)], DAY)
+        admin.push(hub, f"shop/{table}", [str(file)], DAY)
     for names in (["prod"], list(INSTANCES)):
         hub = site.hub(names)
         for name in names[1:] or names:
@@ -158,7 +158,7 @@ def measure(site: Site, session: Session, rows: int, repeats: int) -> None:
     for name, median in zip(ways, medians, strict=True):
         print(f"{name}: {median:.2f} s, {median / medians[0]:.1f} times the plain COPY")
     later = datetime.now(UTC).date() + timedelta(days=10)
-    print(f"Cleanup: {seconds(lambda: hub_admin.cleanup(hub, later)):.1f} s, leaving {size(session):.1f} MB")
+    print(f"Cleanup: {seconds(lambda: admin.cleanup(hub, later)):.1f} s, leaving {size(session):.1f} MB")
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from dagster import Definitions
 
-    from kms_pipeline.runner.functions import Context
+    from kms_pipeline.usercode.functions import Context
 
 __all__ = ["Context", "build_definitions"]
 
@@ -21,6 +21,6 @@ def build_definitions(path: str | os.PathLike[str] | None = None) -> "Definition
 def __getattr__(name: str) -> object:
     if name != "Context":
         raise AttributeError(f"module 'kms_pipeline' has no attribute '{name}'")
-    from kms_pipeline.runner.functions import Context
+    from kms_pipeline.usercode.functions import Context
 
     return Context

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 import psycopg2
 import pytest
 
+from kms_pipeline import cluster
+from kms_pipeline.cluster import conda
 from kms_pipeline.spec.errors import KmsError
-from kms_pipeline.warehouse import cluster, conda
 
 if TYPE_CHECKING:
     from playwright.sync_api import Page

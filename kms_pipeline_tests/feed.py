@@ -13,16 +13,16 @@ from pathlib import Path
 import pytest
 from sqlalchemy import make_url
 
+from kms_pipeline.planning.planner import Planner
+from kms_pipeline.planning.request import Report, Request, choose_workflows, steps_of
 from kms_pipeline.runner import repair
 from kms_pipeline.runner.asked_days import AskedDays
 from kms_pipeline.runner.catch_up import CatchUp
 from kms_pipeline.runner.day import DayRun
-from kms_pipeline.runner.load import Listener
-from kms_pipeline.runner.request import Report, Request, choose_workflows, steps_of
-from kms_pipeline.runner.survey import Survey
 from kms_pipeline.spec.project import load_project
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.migrations import migrate
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.state.migrations import migrate
+from kms_pipeline.steps.base import Listener
 
 KMS = str(Path(sys.executable).with_name("kms"))
 START = date(2022, 4, 4)  # a Monday
@@ -113,7 +113,7 @@ class Feed:
         with self.warehouse.session() as session:
             migrate(session)
             return list(
-                Survey(
+                Planner(
                     session, project, project.graphs.values(), until=until and day(until), **options
                 ).steps()
             )

@@ -9,15 +9,16 @@ from pathlib import Path
 import pytest
 import typer
 
+from kms_pipeline import cluster
 from kms_pipeline.cli import app
 from kms_pipeline.spec.options import Options
 from kms_pipeline.spec.project import Settings
 from kms_pipeline.spec.topic import Topic
-from kms_pipeline.warehouse import cluster
 from kms_pipeline_tests.feed import KMS, loaded
 
 CHECKOUT = Path(__file__).parents[1]
-PAGES = {path.name: path.read_text() for path in (CHECKOUT / "docs").glob("*.md")}
+DOCS = CHECKOUT / "docs"
+PAGES = {path.relative_to(DOCS).as_posix(): path.read_text() for path in DOCS.rglob("*.md")}
 README = (CHECKOUT / "README.md").read_text()
 
 
@@ -44,7 +45,7 @@ def blocks(page, language):
 def test_each_command_is_documented_with_its_flags(path, command):
     rows = [
         line
-        for line in PAGES["commands.md"].splitlines()
+        for line in PAGES["reference/commands.md"].splitlines()
         if re.search(rf"`{path}\b", line) or line.startswith("| `--")
     ]
     text = "\n".join(row for row in rows if path == "kms run" or not row.startswith("| `--"))
@@ -56,9 +57,8 @@ def test_each_command_is_documented_with_its_flags(path, command):
 
 
 def test_each_option_and_variable_is_documented():
-    code = " ".join(
-        re.findall(r"`([^`\n]+)`", "".join(PAGES[page] for page in ("options.md", "files.md", "hub.md")))
-    )
+    reference = "".join(text for page, text in PAGES.items() if page.startswith(("reference/", "how-to/hub")))
+    code = " ".join(re.findall(r"`([^`\n]+)`", reference))
     assert {*options(Settings), *options(Topic)} - set(re.findall(r"\w+", code)) == set()
     source = "".join(path.read_text() for path in (CHECKOUT / "kms_pipeline").rglob("*.py"))
     assert (
@@ -70,7 +70,7 @@ def test_each_option_and_variable_is_documented():
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for name, text in [*PAGES.items(), ("../README.md", README)]:
         for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
-            target = (CHECKOUT / "docs" / name).parent / (file or name)
+            target = (DOCS / name).parent / file if file else DOCS / name
             assert target.exists(), (name, file)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
@@ -99,7 +99,7 @@ def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
 
 
 def test_the_recipes_find_what_they_promise(feed):
-    feed.topic(blocks("rules.md", "yaml")[0], name="shop", days=1)
+    feed.topic(blocks("how-to/rules.md", "yaml")[0], name="shop", days=1)
     feed.deliver("customers", 1, "customer_id,turnover", "1,10", "2,99")
     orders = ["1,A,1,10,2022-04-01", "2,A,2,5,2022-04-01", "3,B,7,5,2022-04-01", "4,C,1,-1,2022-04-01"]
     feed.deliver("orders", 1, "order_id,invoice,customer_id,price,ordered_on", *orders)

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kms_pipeline.cli.words import print_table
-from kms_pipeline.runner.request import Report
+from kms_pipeline.planning.request import Report
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.metrics import Metrics, read_metrics
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.metrics import Metrics, read_metrics
 
 # Each row that was read stands in exactly one of the columns between the first and the last.
 _COLUMNS = {

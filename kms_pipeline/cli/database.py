@@ -17,8 +17,8 @@ app.add_typer(db, name="db")
 @db.command()
 def url(project: ProjectOption = None, as_json: JsonOption = False) -> None:
     """Start the private cluster and print its URL, for psql or a BI tool."""
+    from kms_pipeline import cluster
     from kms_pipeline.spec.project import load_settings
-    from kms_pipeline.warehouse import cluster
 
     root, state_dir = _folders(project)
     named = load_settings(root).warehouse
@@ -34,8 +34,8 @@ def url(project: ProjectOption = None, as_json: JsonOption = False) -> None:
 @db.command()
 def stop(project: ProjectOption = None) -> None:
     """Stop the private cluster. Any command that needs it starts it again."""
+    from kms_pipeline import cluster
     from kms_pipeline.spec.project import load_settings
-    from kms_pipeline.warehouse import cluster
 
     root, state_dir = _folders(project)
     if cluster.stop(state_dir):

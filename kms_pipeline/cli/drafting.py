@@ -24,7 +24,7 @@ def init(
     project: ProjectOption = None,
 ) -> None:
     """Start a project. Files that exist are kept."""
-    from kms_pipeline.deliveries.draft.project import start_project
+    from kms_pipeline.drafting.project import start_project
     from kms_pipeline.spec.project import project_root
 
     root = project_root(folder or project)
@@ -47,12 +47,12 @@ def add(
     project: ProjectOption = None,
 ) -> None:
     """Draft a table's spec from a file, or from a table in the warehouse."""
-    from kms_pipeline.deliveries.draft.columns import draft_columns
-    from kms_pipeline.deliveries.draft.pattern import Feed, feed_of
-    from kms_pipeline.deliveries.draft.project import write_schemas
-    from kms_pipeline.deliveries.draft.topic_file import Draft, add_table
+    from kms_pipeline.drafting.columns import draft_columns
+    from kms_pipeline.drafting.pattern import Feed, feed_of
+    from kms_pipeline.drafting.project import write_schemas
+    from kms_pipeline.drafting.topic_file import Draft, add_table
+    from kms_pipeline.spec.format import Format
     from kms_pipeline.spec.project import load_project
-    from kms_pipeline.spec.table import Format
 
     for name in (topic, table):
         if not re.fullmatch("[a-z][a-z0-9_]{0,62}", name):
@@ -65,8 +65,8 @@ def add(
     path = _existing(file) if file else None
     notes: list[str] = []
     if like:
-        from kms_pipeline.deliveries.draft.like import draft_like
-        from kms_pipeline.warehouse.connection import Warehouse
+        from kms_pipeline.drafting.like import draft_like
+        from kms_pipeline.sql.connection import Warehouse
 
         with closing(Warehouse(loaded)) as warehouse, warehouse.session() as session:
             columns, key = draft_like(session, like)
@@ -104,8 +104,8 @@ def preview(
     project: ProjectOption = None,
 ) -> None:
     """Print a file's typed rows as CSV, and its rejects on standard error. Needs no database."""
-    from kms_pipeline.deliveries.draft.pattern import day_in
-    from kms_pipeline.deliveries.preview import Preview
+    from kms_pipeline.drafting.pattern import day_in
+    from kms_pipeline.drafting.preview import Preview
     from kms_pipeline.spec.project import load_project
 
     stage = load_project(project).table(table)

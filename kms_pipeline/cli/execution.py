@@ -18,11 +18,11 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from kms_pipeline.cli.words import harmless
+from kms_pipeline.planning.request import Report, Request
 from kms_pipeline.runner.day import DayRun
-from kms_pipeline.runner.load import Listener
-from kms_pipeline.runner.request import Report, Request
 from kms_pipeline.spec.workflows import Graph
-from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.steps.base import Listener
 
 if TYPE_CHECKING:
     from kms_pipeline.defs.launch import Launcher

@@ -15,10 +15,10 @@ app.add_typer(hub, name="hub")
 @hub.command()
 def apply(project: ProjectOption = None) -> None:
     """Create or update the hub's tables, views and grants from the spec. Safe to repeat."""
-    from kms_pipeline.runner import hub_admin
+    from kms_pipeline.hub import admin
     from kms_pipeline.spec.project import load_project
 
-    layout = hub_admin.apply(load_project(project))
+    layout = admin.apply(load_project(project))
     tell(f"The hub holds {count(len(layout.stores), 'table')}.")
     for name, instance in layout.options.instances.items():
         views = count(sum(feed.instance == name for feed in layout.feeds), "view")
@@ -37,10 +37,10 @@ def push(
     project: ProjectOption = None,
 ) -> None:
     """Push one delivery, whole or not at all. The same bytes twice count once."""
-    from kms_pipeline.runner import hub_admin
+    from kms_pipeline.hub import admin
     from kms_pipeline.spec.project import load_project
 
-    pushed = hub_admin.push(load_project(project), table, files, read_day(day), only=only, accept=accept)
+    pushed = admin.push(load_project(project), table, files, read_day(day), only=only, accept=accept)
     if not pushed:
         tell(f"The hub has these bytes for {table} already. Nothing was pushed.")
         return
@@ -54,10 +54,10 @@ def push(
 @hub.command()
 def status(project: ProjectOption = None, as_json: JsonOption = False) -> None:
     """Rows received, delivered, faulty and suppressed, per instance, table and day."""
-    from kms_pipeline.runner import hub_admin
+    from kms_pipeline.hub import admin
     from kms_pipeline.spec.project import load_project
 
-    counts = hub_admin.status(load_project(project))
+    counts = admin.status(load_project(project))
     if as_json:
         print_json(counts)
     elif counts:
@@ -75,10 +75,10 @@ def cleanup(
     project: ProjectOption = None,
 ) -> None:
     """Drop what every instance is done with and is older than keep_days. Faulty rows stay."""
-    from kms_pipeline.runner import hub_admin
+    from kms_pipeline.hub import admin
     from kms_pipeline.spec.project import load_project
 
-    for cleaned in hub_admin.cleanup(load_project(project), read_day(today) if today else None):
+    for cleaned in admin.cleanup(load_project(project), read_day(today) if today else None):
         tell(f"{cleaned.table}: dropped {count(cleaned.dropped, 'row')}, kept {cleaned.kept:,} faulty.")
         for instance in sorted({name for names in cleaned.held.values() for name in names}):
             days = spans(day for day, names in cleaned.held.items() if instance in names)

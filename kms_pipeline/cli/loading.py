@@ -45,7 +45,7 @@ def run(
 ) -> None:
     """Run all that is due, or the days that you name, as Dagster runs."""
     from kms_pipeline.cli import runs
-    from kms_pipeline.runner.request import Request, choose_workflows, steps_of
+    from kms_pipeline.planning.request import Request, choose_workflows, steps_of
     from kms_pipeline.spec.project import load_project
 
     loaded = load_project(project)
@@ -98,7 +98,7 @@ def skip(
 ) -> None:
     """Count a day as loaded with no change. A loaded day is taken out again."""
     from kms_pipeline.cli import runs
-    from kms_pipeline.runner.request import Request, steps_of
+    from kms_pipeline.planning.request import Request, steps_of
     from kms_pipeline.spec.project import load_project
 
     loaded = load_project(project)

@@ -9,16 +9,16 @@ import typer
 from kms_pipeline.cli import summary
 from kms_pipeline.cli.arguments import print_json
 from kms_pipeline.cli.words import COLOURS, by_workflow, path_of, print_table, spans, tell
-from kms_pipeline.runner.plan import Planned
-from kms_pipeline.runner.survey import Survey
+from kms_pipeline.planning.plan import Planned
+from kms_pipeline.planning.planner import Planner
 from kms_pipeline.runner.watch import watch
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.topic import days_between
 from kms_pipeline.spec.workflows import Graph, Workflow
-from kms_pipeline.warehouse.log import Step, read_log
-from kms_pipeline.warehouse.session import Session
-from kms_pipeline.warehouse.shapes import ShapeError, pending_changes, stored_shape
-from kms_pipeline.warehouse.topics import paused_topics
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import Step, read_log
+from kms_pipeline.state.topics import paused_topics
+from kms_pipeline.tables.shapes import ShapeError, pending_changes, stored_shape
 
 _SIGNS = {
     "success": "#",
@@ -38,8 +38,8 @@ def show_plan(
 ) -> None:
     for graph in graphs:
         watch(session, project, graph)
-    survey = Survey(session, project, graphs, until=until)
-    planned = list(survey.steps())
+    planner = Planner(session, project, graphs, until=until)
+    planned = list(planner.steps())
     raws = [w for graph in graphs for w in graph.values() if w.kind == "raw" and stored_shape(session, w)]
     changes = {raw: pending_changes(session, raw, project.settings.undo_days) for raw in raws}
     ddl = [
@@ -49,13 +49,13 @@ def show_plan(
         for sql in change.statements
         if sql.startswith("ALTER")
     ]
-    misfits = [str(ShapeError(raw, change.problems)) for raw, change in changes.items() if change.problems]
+    mismatches = [str(ShapeError(raw, change.problems)) for raw, change in changes.items() if change.problems]
     if as_json:
         print_json(
             {
                 "steps": [_record(step.step, _state(step), step.reason) for step in planned],
                 "ddl": ddl,
-                "misfits": misfits,
+                "misfits": mismatches,
             }
         )
         return
@@ -69,9 +69,9 @@ def show_plan(
     elif all(step.can_run for step in planned):
         tell("Nothing is due.")
     summary.print_left(planned)
-    summary.print_resent(survey.resent())
-    for misfit in (misfit for misfit in misfits if all(step.reason != misfit for step in planned)):
-        tell(misfit, "red")
+    summary.print_resent(planner.resent())
+    for mismatch in (mismatch for mismatch in mismatches if all(step.reason != mismatch for step in planned)):
+        tell(mismatch, "red")
     if ddl:
         tell("Before the next load:")
         for sql in ddl:
@@ -81,18 +81,18 @@ def show_plan(
 def show_status(
     session: Session, project: Project, graphs: Sequence[Graph], days: int, *, as_json: bool
 ) -> int:
-    survey = Survey(session, project, graphs)
-    planned, paused = list(survey.steps()), paused_topics(session)
+    planner = Planner(session, project, graphs)
+    planned, paused = list(planner.steps()), paused_topics(session)
     cells: dict[Step, tuple[str, str]] = {}
     shown = {}
     for graph in graphs:
-        last = survey.last_days[graph.topic.name]
+        last = planner.last_days[graph.topic.name]
         shown[graph.topic.name] = window = days_between(
             max(graph.topic.start, last - timedelta(days=days - 1)), last
         )
         log = read_log(session, graph.values(), last - timedelta(days=days - 1), last)
         cells |= {
-            (workflow, day): (entry.status, (entry.pin and entry.pin.reason) or "")
+            (workflow, day): (entry.status, (entry.version and entry.version.reason) or "")
             for day in window
             for workflow in graph.values()
             if (entry := log[workflow, day]).loaded
@@ -110,7 +110,7 @@ def show_status(
         if due := [step.day for step in planned if step.state in ("due", "stale")]:
             tell(f"Ready to run: {spans(due)}")
         summary.print_left(planned)
-        summary.print_resent(survey.resent())
+        summary.print_resent(planner.resent())
     return summary.exit_status((step.cause or step).state for step in planned)
 
 

@@ -20,7 +20,7 @@ from kms_pipeline.spec.project import Project, load_project
 if TYPE_CHECKING:
     from psycopg2.extensions import cursor as Cursor
 
-    from kms_pipeline.warehouse.session import Session
+    from kms_pipeline.sql.session import Session
 
 app = typer.Typer()
 
@@ -29,8 +29,8 @@ DayOption = Annotated[str | None, typer.Option("--day", metavar="DAY", help="Onl
 
 @contextmanager
 def _session(project: Project) -> Iterator["Session"]:
-    from kms_pipeline.warehouse.connection import Warehouse
-    from kms_pipeline.warehouse.migrations import migrate
+    from kms_pipeline.sql.connection import Warehouse
+    from kms_pipeline.state.migrations import migrate
 
     with Warehouse(project).session() as session:
         migrate(session)
@@ -131,8 +131,8 @@ def deliveries(
     """List the archived versions of a table's deliveries, and which are pinned."""
     from datetime import date
 
-    from kms_pipeline.deliveries.archive import Archive
-    from kms_pipeline.warehouse.log import read_log
+    from kms_pipeline.state.log import read_log
+    from kms_pipeline.storage.archive import Archive
 
     loaded = load_project(project)
     stage, only = loaded.table(table), read_day(day) if day else None
@@ -144,7 +144,7 @@ def deliveries(
             "data_date": on,
             "name": part.name,
             "size": part.size,
-            "pinned": bool((pin := log[stage, on].pin) and part.sha256 in pin.checksums),
+            "pinned": bool((version := log[stage, on].version) and part.sha256 in version.checksums),
             "checksum": part.sha256,
             "path": archive.locate(part),
         }

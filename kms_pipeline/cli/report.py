@@ -24,7 +24,7 @@ def report(
     """Write the dashboard as one file that needs no server. It holds samples of rejected rows."""
     from kms_pipeline.dashboard import offline_report
     from kms_pipeline.spec.project import load_project
-    from kms_pipeline.warehouse.connection import Warehouse
+    from kms_pipeline.sql.connection import Warehouse
 
     if file.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"The report is a web page, so name it {file.stem or 'report'}.html.")

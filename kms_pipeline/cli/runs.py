@@ -4,26 +4,26 @@ import uuid
 from collections.abc import Sequence
 from datetime import date
 
+from kms_pipeline.alerts.digests import send_digests
 from kms_pipeline.cli import summary
 from kms_pipeline.cli.execution import execute, progress_bar, show_in_dagster
 from kms_pipeline.cli.words import by_workflow, path_of, print_table, spans, tell
-from kms_pipeline.deliveries.archive import Archive
+from kms_pipeline.planning.planner import Planner
+from kms_pipeline.planning.request import Report, Request
+from kms_pipeline.planning.sequence import Group
 from kms_pipeline.runner import repair
-from kms_pipeline.runner.alerts import send_digests
 from kms_pipeline.runner.asked_days import AskedDays
 from kms_pipeline.runner.catch_up import CatchUp, always
 from kms_pipeline.runner.dry_run import DryRun, dry_run
-from kms_pipeline.runner.request import Report, Request
-from kms_pipeline.runner.sequence import Group
-from kms_pipeline.runner.survey import Survey
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import relation_of
 from kms_pipeline.spec.secrets import redact
 from kms_pipeline.spec.workflows import Graph
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.log import read_log
-from kms_pipeline.warehouse.migrations import migrate
-from kms_pipeline.warehouse.topics import set_paused
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.state.log import read_log
+from kms_pipeline.state.migrations import migrate
+from kms_pipeline.state.topics import set_paused
+from kms_pipeline.storage.archive import Archive
 
 
 def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dry: bool = False) -> int:
@@ -31,7 +31,7 @@ def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dr
     with warehouse.session() as session:
         migrate(session)
         if dry:
-            planned = list(Survey(session, project, graphs, until=until, retry=always).steps())
+            planned = list(Planner(session, project, graphs, until=until, retry=always).steps())
             days = by_workflow(step.step for step in planned if step.state in ("due", "stale"))
             print_table(
                 ["workflow", "would", "days"], ((path_of(w), "run", spans(d)) for w, d in days.items())
@@ -43,7 +43,7 @@ def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dr
     with progress_bar() as progress:
         if not progress.bar.disable:
             with warehouse.session() as session:
-                planned = list(Survey(session, project, graphs, until=until, retry=always).steps())
+                planned = list(Planner(session, project, graphs, until=until, retry=always).steps())
             runs = {
                 (step.workflow.topic.name, step.day) for step in planned if step.state in ("due", "stale")
             }
@@ -51,8 +51,8 @@ def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dr
         catch_up = CatchUp(warehouse, graphs, until=until, listener=progress)
         report = execute(warehouse, graphs, catch_up, progress)
     with warehouse.session() as session:
-        survey = Survey(session, project, graphs, until=until, met=catch_up.met)
-        left = list(survey.steps())
+        planner = Planner(session, project, graphs, until=until, met=catch_up.met)
+        left = list(planner.steps())
         summary.print_report(session, project, report)
     if not report.outcomes and not left:
         tell(
@@ -60,7 +60,7 @@ def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dr
             if graphs
             else "There is no topic yet. Draft one with: kms add TOPIC TABLE --file F"
         )
-    summary.print_resent(survey.resent())
+    summary.print_resent(planner.resent())
     summary.print_left(left, err=True)
     _send_digests(warehouse, graphs)
     return summary.exit_status((step.cause or step).state for step in left)

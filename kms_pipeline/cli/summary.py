@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
+from kms_pipeline.alerts.warnings import Alert, warnings
 from kms_pipeline.cli.counts import print_counts
 from kms_pipeline.cli.words import COLOURS, by_workflow, count, path_of, spans, tell, whole_span
-from kms_pipeline.quality.news import News, warnings
-from kms_pipeline.runner.plan import Planned
-from kms_pipeline.runner.request import Correction, Outcome, Report
+from kms_pipeline.planning.plan import Planned
+from kms_pipeline.planning.request import Correction, Outcome, Report
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.log import Step
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import Step
 
 WAITING = 3
 
@@ -62,7 +62,7 @@ def _notes(report: Report) -> Iterator[str]:
 def _warnings(session: Session, project: Project, report: Report) -> Iterator[str]:
     """Of each workflow and kind, those of the newest day. Without `notify` nobody else would tell them."""
     written = {step for step, outcome in report.outcomes.items() if outcome.result in ("success", "skipped")}
-    alike: dict[tuple[Workflow, str], list[News]] = {}
+    alike: dict[tuple[Workflow, str], list[Alert]] = {}
     for graph in project.graphs.values():
         days = [day for workflow, day in written if workflow.topic is graph.topic]
         for news in warnings(session, graph, first=min(days), last=max(days)) if days else ():

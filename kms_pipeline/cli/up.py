@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_GLANCE = 1  # seconds between looks at the services and at the spec's files
+_POLL_SECONDS = 1  # seconds between looks at the services and at the spec's files
 
 
 @app.command()
@@ -51,13 +51,13 @@ def up(
         stack.callback(services.stop)
         dashboard = stack.enter_context(closing(_Dashboard(loaded, listening, url)))
         spec = _spec_files(loaded.root)
-        while not services.have_ended and not services.answer() and not stopping.wait(_GLANCE):
+        while not services.have_ended and not services.answer() and not stopping.wait(_POLL_SECONDS):
             pass
         if not services.have_ended and not stopping.is_set():
             print(
                 f"Dagster:   {url}\nDashboard: {_url(host, dashboard_port)}\nCtrl-C stops both.", flush=True
             )
-        while not stopping.wait(_GLANCE):
+        while not stopping.wait(_POLL_SECONDS):
             if services.have_ended:
                 raise KmsError("Dagster has ended by itself. Its last words are above.")
             if spec != (spec := _spec_files(loaded.root)):
@@ -89,8 +89,8 @@ def _ready_project(given: Path | None) -> "Project":
     from kms_pipeline.defs.home import tick_seconds
     from kms_pipeline.defs.storage import ProjectStorage
     from kms_pipeline.spec.project import load_project
-    from kms_pipeline.warehouse.connection import Warehouse
-    from kms_pipeline.warehouse.migrations import migrate
+    from kms_pipeline.sql.connection import Warehouse
+    from kms_pipeline.state.migrations import migrate
 
     if os.environ.get("KMS_BROKER_URL") and not find_spec("dagster_celery"):
         raise UsageError("KMS_BROKER_URL needs an extra: pip install 'kms-pipeline[celery]'")
@@ -155,7 +155,7 @@ class _Dashboard:
 
     def show(self, project: "Project") -> None:
         from kms_pipeline.dashboard import create_app
-        from kms_pipeline.warehouse.connection import Warehouse
+        from kms_pipeline.sql.connection import Warehouse
 
         self._warehouses.close()
         self._app = create_app(self._warehouses.enter_context(closing(Warehouse(project))), self._dagster_url)

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from kms_pipeline.dashboard.board import Board
 from kms_pipeline.dashboard.page import as_json, live_page, plotly_script
 from kms_pipeline.spec.errors import KmsError, UsageError
-from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.sql.connection import Warehouse
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 

@@ -11,8 +11,8 @@ from kms_pipeline.dashboard.verdict import judge_night
 from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph
-from kms_pipeline.warehouse.migrations import migrate
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.migrations import migrate
 
 PAGE_DAYS = 28
 _PERIODS = {"30": 30, "90": 90, "365": 365, "all": None}

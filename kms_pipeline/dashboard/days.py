@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from datetime import date
 from typing import Any
 
+from kms_pipeline.alerts.warnings import warnings
 from kms_pipeline.dashboard.standing import Standing, news_record
-from kms_pipeline.quality.news import warnings
-from kms_pipeline.runner.plan import Planned
+from kms_pipeline.planning.plan import Planned
 from kms_pipeline.spec.secrets import redact
 from kms_pipeline.spec.topic import days_between
 from kms_pipeline.spec.workflows import Graph
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
 
 _REJECTS_SHOWN = 20
 _LONGEST_RECORD = 300

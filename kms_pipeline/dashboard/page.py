@@ -11,7 +11,7 @@ from jinja2 import Environment
 
 from kms_pipeline.dashboard.board import Board
 from kms_pipeline.spec.project import Project
-from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.sql.connection import Warehouse
 
 _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = ("elements", "data", "charts", "overview", "day", "workflow", "subtopic", "growth", "navigation")

@@ -10,8 +10,8 @@ import pandas as pd
 
 from kms_pipeline.quality.anomalies import RUNTIME
 from kms_pipeline.spec.workflows import Graph, Workflow
-from kms_pipeline.warehouse.log import newest_loaded
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import newest_loaded
 
 _OWN = "topic = :topic AND workflow = :workflow AND data_date >= :first"
 # A skipped day's zeros are no measurements.

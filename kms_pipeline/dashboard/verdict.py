@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
+from kms_pipeline.alerts.digest_text import by_urgency, tally
+from kms_pipeline.alerts.outbox import notify_urls, read_unsent
+from kms_pipeline.alerts.warnings import Alert, warnings
 from kms_pipeline.dashboard.standing import Standing, news_record
-from kms_pipeline.quality.digest_memory import notify_urls, read_unsent
-from kms_pipeline.quality.digest_text import by_urgency, tally
-from kms_pipeline.quality.news import News, warnings
-from kms_pipeline.runner.plan import Planned
+from kms_pipeline.planning.plan import Planned
 from kms_pipeline.spec.project import Project
-from kms_pipeline.warehouse.locks import topic_is_busy
-from kms_pipeline.warehouse.session import Session
-from kms_pipeline.warehouse.topics import paused_topics
+from kms_pipeline.sql.locks import topic_is_busy
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.topics import paused_topics
 
 _MOST_NEWS = 100
 
@@ -41,7 +41,7 @@ def judge_night(session: Session, project: Project, standing: Standing, last: da
 
 
 def _words(
-    session: Session, project: Project, standing: Standing, news: list[News], last: date
+    session: Session, project: Project, standing: Standing, news: list[Alert], last: date
 ) -> tuple[str, str, str]:
     if not project.graphs:
         return "due", "No topics yet", "Draft one with: kms add TOPIC TABLE --file FILE"
@@ -76,7 +76,7 @@ def _words(
     return "ok", "Last night was fine", f"Everything up to {last} is loaded, and that day has no warnings."
 
 
-def _topics(items: Sequence[News | Planned]) -> str:
+def _topics(items: Sequence[Alert | Planned]) -> str:
     return ", ".join(dict.fromkeys(item.workflow.topic.name for item in items))
 
 

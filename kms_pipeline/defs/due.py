@@ -8,23 +8,23 @@ from typing import Any
 
 import dagster as dg
 
+from kms_pipeline.alerts.digests import send_digests
 from kms_pipeline.defs.home import tick_seconds
 from kms_pipeline.defs.missed import missed_steps, show_steps
 from kms_pipeline.defs.runs import TRIGGER, runs_in_flight
 from kms_pipeline.defs.specs import asset_key, days_of
-from kms_pipeline.runner.alerts import send_digests
+from kms_pipeline.planning.planner import Planner, back_off, with_back_off
+from kms_pipeline.planning.request import Request
 from kms_pipeline.runner.catch_up import CatchUp
-from kms_pipeline.runner.request import Request
-from kms_pipeline.runner.survey import Survey, back_off, with_back_off
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import load_project
 from kms_pipeline.spec.workflows import Graph, digest
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.locks import topic_is_busy
-from kms_pipeline.warehouse.log import unshown_steps
-from kms_pipeline.warehouse.migrations import migrate
-from kms_pipeline.warehouse.session import Session
-from kms_pipeline.warehouse.topics import paused_topics
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.locks import topic_is_busy
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import unshown_steps
+from kms_pipeline.state.migrations import migrate
+from kms_pipeline.state.topics import paused_topics
 
 _PLAN = "kms/plan"
 _SHOWING = 20  # seconds of a tick, which Dagster by default ends after 60
@@ -120,10 +120,10 @@ class _Tick:
 
     def _first_cause(self) -> str:
         topic = self._graph.topic
-        survey = Survey(self._session, self._warehouse.project, [self._graph], retry=with_back_off)
-        if step := next(survey.steps(), None):
+        planner = Planner(self._session, self._warehouse.project, [self._graph], retry=with_back_off)
+        if step := next(planner.steps(), None):
             return (step.cause or step).sentence
-        last = survey.last_days[topic.name]
+        last = planner.last_days[topic.name]
         if not topic.enabled:
             return f"{topic.name} is disabled."
         if last < topic.start:

@@ -8,21 +8,21 @@ import dagster as dg
 
 from kms_pipeline.defs.internals import latest_materialization
 from kms_pipeline.defs.specs import asset_key, column_schema
+from kms_pipeline.planning.request import Outcome
 from kms_pipeline.quality.checks import Check
-from kms_pipeline.runner.request import Outcome
 from kms_pipeline.spec.relations import relation_of
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.catalog import stored_columns
-from kms_pipeline.warehouse.layouts import BOOKKEEPING
-from kms_pipeline.warehouse.log import Entry
-from kms_pipeline.warehouse.metrics import read_metrics
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.catalog import stored_columns
+from kms_pipeline.sql.layouts import BOOKKEEPING
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import Entry
+from kms_pipeline.state.metrics import read_metrics
 
 
 def logged_outcome(workflow: Workflow, day: date, entry: Entry) -> Outcome:
     """Of a loaded step whose run is over."""
-    reason = (entry.pin and entry.pin.reason) or ""
-    return Outcome(workflow, day, "skipped" if entry.pin and entry.pin.skip else "success", reason)
+    reason = (entry.version and entry.version.reason) or ""
+    return Outcome(workflow, day, "skipped" if entry.version and entry.version.skip else "success", reason)
 
 
 def materialization(session: Session, outcome: Outcome, entry: Entry) -> dg.AssetMaterialization:

@@ -6,12 +6,12 @@ from typing import Final
 
 import dagster as dg
 
+from kms_pipeline.alerts.hooks import failures_of, on_failure
 from kms_pipeline.defs.home import tick_seconds
-from kms_pipeline.runner.hooks import failures_of, on_failure
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import load_project
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.migrations import migrate
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.state.migrations import migrate
 
 _FAILED: Final = dg.DagsterEventType.RUN_FAILURE
 _RUNS_A_TICK = 5  # Their commands must end before the tick's time is up.

@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from kms_pipeline.runner.hub_admin import cleanup
+from kms_pipeline.hub.admin import cleanup
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project, load_project
 

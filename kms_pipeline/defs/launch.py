@@ -16,11 +16,11 @@ from kms_pipeline.defs.missed import missed_steps, show_steps
 from kms_pipeline.defs.record import Events, Record
 from kms_pipeline.defs.runs import PARTITION, TRIGGER, alive, runs_in_flight
 from kms_pipeline.defs.specs import asset_key, job_name, op_name
-from kms_pipeline.runner.request import Report, Request
-from kms_pipeline.spec.errors import PassingError
+from kms_pipeline.planning.request import Report, Request
+from kms_pipeline.spec.errors import TransientError
 from kms_pipeline.spec.workflows import Graph, Workflow
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.migrations import migrate
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.state.migrations import migrate
 
 _SILENT = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -30,7 +30,7 @@ def _storing() -> Iterator[None]:
     try:
         yield
     except (OperationalError, DagsterPostgresException):
-        raise PassingError(
+        raise TransientError(
             "The connection to Dagster's tables was lost. What has loaded stays. Run the command again."
         ) from None
 

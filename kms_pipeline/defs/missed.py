@@ -10,9 +10,9 @@ from kms_pipeline.defs.events import evaluations, logged_outcome, materializatio
 from kms_pipeline.defs.specs import asset_key
 from kms_pipeline.quality.checks import run_checks
 from kms_pipeline.spec.workflows import Graph
-from kms_pipeline.warehouse.entries import mark_shown
-from kms_pipeline.warehouse.log import HAS_WORKED, Step, read_log, unshown_steps
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.entries import mark_shown
+from kms_pipeline.state.log import HAS_WORKED, Step, read_log, unshown_steps
 
 
 def missed_steps(instance: dg.DagsterInstance, session: Session, graph: Graph) -> list[Step]:

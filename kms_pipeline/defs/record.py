@@ -8,13 +8,13 @@ import dagster as dg
 from kms_pipeline.defs.events import evaluations, materialization
 from kms_pipeline.defs.internals import report_planned
 from kms_pipeline.defs.specs import asset_key
+from kms_pipeline.planning.request import Correction, Outcome, Report
 from kms_pipeline.quality.checks import Check, run_checks
-from kms_pipeline.runner.request import Correction, Outcome, Report
 from kms_pipeline.spec.workflows import Graph, Workflow
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.entries import mark_shown
-from kms_pipeline.warehouse.log import Entry, Step, newest_loaded, read_log
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.entries import mark_shown
+from kms_pipeline.state.log import Entry, Step, newest_loaded, read_log
 
 Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import dagster as dg
 
 from kms_pipeline.spec.project import load_project
-from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.sql.connection import Warehouse
 
 
 def warehouse_resource(root: Path) -> dg.ResourceDefinition:

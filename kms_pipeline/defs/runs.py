@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 import dagster as dg
 
 from kms_pipeline.defs.specs import job_name
-from kms_pipeline.spec.errors import PassingError
+from kms_pipeline.spec.errors import TransientError
 from kms_pipeline.spec.project import Project
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.session import Session
 
 TRIGGER = "kms/trigger"
 PARTITION = "dagster/partition"
@@ -34,7 +34,7 @@ def alive(warehouse: Warehouse, run_id: str) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(PassingError):  # A lost connection has lost the lock with it.
+            with suppress(TransientError):  # A lost connection has lost the lock with it.
                 session.run(f"SELECT pg_advisory_unlock_shared({_KEY})", run_id=run_id)
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from kms_pipeline.defs.home import LOCATION, write_home
-from kms_pipeline.runner.tether import Tethered
 from kms_pipeline.spec.project import Project
+from kms_pipeline.usercode.supervisor import SupervisedProcess
 
 _RELOAD = f'mutation {{ reloadRepositoryLocation(repositoryLocationName: "{LOCATION}") {{ __typename }} }}'
 _GRACE = 15  # seconds for each step of stopping
@@ -37,8 +37,8 @@ class Services:
         variables = environment(project)
         options = ["--host", host, "--port", str(port), "--log-level", "warning"]
         command = [sys.executable, "-W", "ignore", "-m", "dagster", "dev", *options]
-        self._tethered = Tethered(command, Path(variables["DAGSTER_HOME"]), variables)
-        self._process = self._tethered.process
+        self._supervised = SupervisedProcess(command, Path(variables["DAGSTER_HOME"]), variables)
+        self._process = self._supervised.process
 
     @property
     def have_ended(self) -> bool:
@@ -56,11 +56,11 @@ class Services:
 
         Then the runs are interrupted, which rolls their loads back. What has not gone in time is killed.
         """
-        with closing(self._tethered):
+        with closing(self._supervised):
             self._process.send_signal(signal.SIGINT)
             _await(lambda: self.have_ended)
             for number in (signal.SIGINT, signal.SIGKILL):
-                self._tethered.signal_group(number)
+                self._supervised.signal_group(number)
                 _await(self._all_are_gone)
 
     def _all_are_gone(self) -> bool:

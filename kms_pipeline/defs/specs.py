@@ -8,7 +8,7 @@ from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import relation_of
 from kms_pipeline.spec.topic import ONE_DAY, Topic
 from kms_pipeline.spec.workflows import Graph, Workflow
-from kms_pipeline.warehouse.catalog import Columns
+from kms_pipeline.sql.catalog import Columns
 
 _CHECKS = {
     "inserts": "The rows read and inserted are within their bounds and their forecast.",

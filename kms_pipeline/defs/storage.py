@@ -15,10 +15,10 @@ from kms_pipeline.defs.internals import ConfigurableClassData, create_tables, us
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project, load_settings
 from kms_pipeline.spec.secrets import conceal_passwords
-from kms_pipeline.warehouse.connection import Warehouse, driver_url
-from kms_pipeline.warehouse.locks import lock
-from kms_pipeline.warehouse.migrations import create_schema
-from kms_pipeline.warehouse.session import Session, StatementError
+from kms_pipeline.sql.connection import Warehouse, driver_url
+from kms_pipeline.sql.locks import lock
+from kms_pipeline.sql.session import Session, StatementError
+from kms_pipeline.state.migrations import create_schema
 
 # Events need not wait for the disk: one that a crash loses is added from the log again.
 _IN_WAREHOUSE = "-csearch_path=dagster -csynchronous_commit=off"

@@ -5,23 +5,23 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
+from kms_pipeline.alerts.digests import send_digests
 from kms_pipeline.defs.assets import OPTIONS
 from kms_pipeline.defs.events import logged_outcome
 from kms_pipeline.defs.internals import backfill_of
 from kms_pipeline.defs.record import Events, Record
 from kms_pipeline.defs.runs import alive, is_from
 from kms_pipeline.defs.specs import asset_key
-from kms_pipeline.runner.alerts import send_digests
+from kms_pipeline.planning.planner import with_back_off
+from kms_pipeline.planning.request import Outcome, Report, Request, steps_of
 from kms_pipeline.runner.catch_up import CatchUp
 from kms_pipeline.runner.day import DayRun
-from kms_pipeline.runner.load import Listener
-from kms_pipeline.runner.request import Outcome, Report, Request, steps_of
-from kms_pipeline.runner.survey import with_back_off
 from kms_pipeline.spec.secrets import redact
-from kms_pipeline.warehouse.attempts import read_setbacks
-from kms_pipeline.warehouse.log import read_log
-from kms_pipeline.warehouse.migrations import migrate
-from kms_pipeline.warehouse.topics import paused_topics
+from kms_pipeline.state.attempts import read_retry_states
+from kms_pipeline.state.log import read_log
+from kms_pipeline.state.migrations import migrate
+from kms_pipeline.state.topics import paused_topics
+from kms_pipeline.steps.base import Listener
 
 
 class _RunLog(Listener):
@@ -118,7 +118,9 @@ def _with_backfill(record: Record, request: Request) -> Request:
     since, partitions = backfill
     with record.warehouse.session() as session:
         failed = {
-            step for step, setback in read_setbacks(session, [record.graph]).items() if setback.at > since
+            step
+            for step, retry_state in read_retry_states(session, [record.graph]).items()
+            if retry_state.at > since
         }
     steps = {(workflows[key], day) for key, day in partitions if day != record.day}
     own = steps_of(record.selected, [record.day])

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from kms_pipeline.deliveries.parse.limits import MAX_RECORD_BYTES
-from kms_pipeline.deliveries.pulled import FACTS, Facts
 from kms_pipeline.hub.batches import Opened
+from kms_pipeline.parse.limits import MAX_RECORD_BYTES
+from kms_pipeline.parse.pulled import FACTS, Facts
 
 _ROUTING = ("_push", "_data_date", "_reject")
 

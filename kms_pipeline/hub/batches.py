@@ -7,9 +7,9 @@ from typing import IO, Any
 
 from kms_pipeline.hub.layout import batch_view_of
 from kms_pipeline.spec.relations import listed
-from kms_pipeline.warehouse.catalog import stored_columns
-from kms_pipeline.warehouse.pins import Pin
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.catalog import stored_columns
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.versions import InputVersion
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Opened:
 
 @dataclass(frozen=True)
 class Acknowledged:
-    pin: Pin
+    version: InputVersion
     state: str | None
     """As last reported."""
     holds_rows: bool
@@ -47,7 +47,10 @@ class Batches:
             **self._feed,
             day=day,
         )
-        return {day: Acknowledged(Pin.from_json(pin), state, holds) for day, pin, state, holds in rows}
+        return {
+            day: Acknowledged(InputVersion.from_json(version), state, holds)
+            for day, version, state, holds in rows
+        }
 
     def open(
         self, day: date, start: date, waiting: Sequence[date], overruled: Sequence[date]
@@ -71,10 +74,10 @@ class Batches:
             query = f"SELECT {listed(columns)} FROM {self._view}"
             return columns, self._session.copy(f"COPY ({query}) TO STDOUT (FORMAT csv)", file)
 
-    def acknowledge(self, batch: int, pin: Pin) -> bool:
+    def acknowledge(self, batch: int, version: InputVersion) -> bool:
         """False if the hub has withdrawn the batch."""
-        query = "SELECT hub.acknowledge(:instance, :path, :batch, :pin)"
-        return bool(self._session.value(query, **self._feed, batch=batch, pin=pin.to_json()))
+        query = "SELECT hub.acknowledge(:instance, :path, :batch, :version)"
+        return bool(self._session.value(query, **self._feed, batch=batch, version=version.to_json()))
 
     def report(self, day: date, state: str, errors: Mapping[int, str], *, loaded: bool) -> None:
         self._session.run(

@@ -6,7 +6,7 @@ from datetime import date
 from kms_pipeline.hub.filters import live_verdicts, needs_verdicts
 from kms_pipeline.hub.layout import Feed, Store
 from kms_pipeline.hub.stores import midnight, partitions_of
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
 
 _OF_STORE = "SELECT batch FROM hub.batches JOIN hub.feeds USING (feed) WHERE table_name = :path"
 

@@ -26,7 +26,7 @@ def masking_of(feed: Feed, name: str) -> Masking | None:
     columns = [member.store.table.columns[own] for member, own in family]
     narrowest = reduce(lambda a, b: b if a.holds(b) else a, (column.type for column in columns))
     masking = Masking(mask, narrowest, tuple(sorted(set(_fixed_values(family)))))
-    if problem := _misfit(feed, name, masking) or _breaks_load(feed, name, masking):
+    if problem := _mismatch(feed, name, masking) or _breaks_load(feed, name, masking):
         raise OptionError(f"{feed.instance}: the column '{name}' of {feed.store.path} {problem}", *feed.place)
     return masking
 
@@ -69,14 +69,14 @@ def _fixed_values(family: list[_Member]) -> Iterator[str]:
                 yield value
 
 
-def _misfit(feed: Feed, name: str, masking: Masking) -> str | None:
+def _mismatch(feed: Feed, name: str, masking: Masking) -> str | None:
     if isinstance(masking.mask, Constant):
         try:
             Column.model_validate({"type": str(masking.type), "default": masking.mask.constant or "?"})
         except ValidationError:
             return f"is {masking.type}, which cannot hold the constant '{masking.mask.constant}'."
-    if masking.misfit:
-        return f"is {masking.type}, and the mask '{masking.mask}' is for {masking.misfit}."
+    if masking.mismatch:
+        return f"is {masking.type}, and the mask '{masking.mask}' is for {masking.mismatch}."
     return None
 
 

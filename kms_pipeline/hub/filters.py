@@ -6,7 +6,7 @@ from kms_pipeline.hub.layout import Feed, Store
 from kms_pipeline.hub.masks import SEEDS, of_secrets
 from kms_pipeline.hub.stores import stored_rows
 from kms_pipeline.spec.relations import quote
-from kms_pipeline.warehouse.sql import enclosed, literal
+from kms_pipeline.sql.values import enclosed, literal
 
 _SAMPLE_STEPS = 1 << 30
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kms_pipeline.spec.hub import Constant, Mask
 from kms_pipeline.spec.types import INTEGER_BITS, ColumnType
-from kms_pipeline.warehouse.sql import literal
+from kms_pipeline.sql.values import literal
 
 ROUNDS = 6
 SEEDS = ROUNDS + 1  # The last one draws the samples.
@@ -24,7 +24,7 @@ class Masking:
     """Values that stay as they are, since they point to the singleton."""
 
     @property
-    def misfit(self) -> str | None:
+    def mismatch(self) -> str | None:
         """What the mask is for, unless the type is among that."""
         type_ = self.type
         if self.mask == "hash" and type_.kind in ("boolean", "time", "jsonb"):

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from kms_pipeline.deliveries.parse import Batch, Reject, read
 from kms_pipeline.hub.layout import Store
+from kms_pipeline.parse import Batch, Reject, read
 from kms_pipeline.spec.relations import listed
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
 
 
 @dataclass

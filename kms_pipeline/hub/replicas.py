@@ -7,10 +7,10 @@ from kms_pipeline.hub.layout import Layout, Store
 from kms_pipeline.hub.stores import fit_columns
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, listed, quote
-from kms_pipeline.warehouse.catalog import stored_columns
-from kms_pipeline.warehouse.migrations import create_schema
-from kms_pipeline.warehouse.session import Session
-from kms_pipeline.warehouse.sql import literal
+from kms_pipeline.sql.catalog import stored_columns
+from kms_pipeline.sql.session import Session
+from kms_pipeline.sql.values import literal
+from kms_pipeline.state.migrations import create_schema
 
 
 def write_replicas(session: Session, layout: Layout) -> None:

@@ -11,8 +11,8 @@ from kms_pipeline.hub.replicas import write_replicas
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.hub import Instance
 from kms_pipeline.spec.options import OptionError
-from kms_pipeline.warehouse.migrations import create_schema
-from kms_pipeline.warehouse.session import Session, StatementError
+from kms_pipeline.sql.session import Session, StatementError
+from kms_pipeline.state.migrations import create_schema
 
 
 def set_up(session: Session, layout: Layout, today: date) -> None:

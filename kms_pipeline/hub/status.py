@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
 
 
 def read_status(session: Session) -> list[dict[str, Any]]:

@@ -7,9 +7,9 @@ from kms_pipeline.spec.column import Column
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, quote
 from kms_pipeline.spec.topic import ONE_DAY, days_between
-from kms_pipeline.warehouse.catalog import holds, stored_columns
-from kms_pipeline.warehouse.session import Session
-from kms_pipeline.warehouse.sql import literal
+from kms_pipeline.sql.catalog import holds, stored_columns
+from kms_pipeline.sql.session import Session
+from kms_pipeline.sql.values import literal
 
 _AHEAD = timedelta(days=7)
 

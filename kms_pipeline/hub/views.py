@@ -6,9 +6,9 @@ from kms_pipeline.hub.layout import Feed, Layout, batch_view_of, view_of
 from kms_pipeline.hub.stores import stored_rows
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, listed, quote
-from kms_pipeline.warehouse.catalog import stored_columns
-from kms_pipeline.warehouse.session import Session
-from kms_pipeline.warehouse.sql import literal
+from kms_pipeline.sql.catalog import stored_columns
+from kms_pipeline.sql.session import Session
+from kms_pipeline.sql.values import literal
 
 _BOOKKEEPING = {"_hub_id": "_hub_id", "_data_date": "_data_date", "_arrived_at": "_arrived_at"}
 _SCHEMAS = "(nspname = 'hub' OR nspname IN (SELECT 'hub_' || instance FROM hub.instances))"

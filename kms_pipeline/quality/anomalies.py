@@ -7,9 +7,9 @@ from typing import Literal
 
 from kms_pipeline.quality.forecast import HISTORY_DAYS, forecast
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.log import THIS_STEP, step_values
-from kms_pipeline.warehouse.metrics import Metrics
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import THIS_STEP, step_values
+from kms_pipeline.state.metrics import Metrics
 
 RUNTIME = "runtime_seconds"
 UPDATE_SHARE = "raw_update_share"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from kms_pipeline.deliveries.parse import read
+from kms_pipeline.parse import read
 from kms_pipeline.quality.forecast import HISTORY_DAYS, forecast
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.quality import Sensitivity

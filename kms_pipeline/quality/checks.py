@@ -4,15 +4,14 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from kms_pipeline.quality.anomalies import RUNTIME, UPDATE_SHARE, describe, read_judgements
-from kms_pipeline.quality.limits import breaches
-from kms_pipeline.quality.news import imbalance
+from kms_pipeline.quality.limits import breaches, imbalance
 from kms_pipeline.spec.relations import listed, relation_of
 from kms_pipeline.spec.workflows import Graph, Workflow
-from kms_pipeline.warehouse.catalog import stored_columns
-from kms_pipeline.warehouse.layouts import IS_REAL
-from kms_pipeline.warehouse.log import THIS_STEP, read_log, step_values
-from kms_pipeline.warehouse.metrics import Metrics, logged_rows, read_metrics
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.catalog import stored_columns
+from kms_pipeline.sql.layouts import IS_REAL
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import THIS_STEP, read_log, step_values
+from kms_pipeline.state.metrics import Metrics, logged_rows, read_metrics
 
 _NAMES = {
     "stage": ("inserts", "duplicates", "rejects"),
@@ -30,7 +29,7 @@ _COUNTS = {
     "duplicates": ("duplicate",),
     "rejects": ("reject",),
 }
-_RAW_FATES = ("insert", "update", "unchanged", "duplicate", "filter", "reject", "tombstone")
+_RAW_DISPOSITIONS = ("insert", "update", "unchanged", "duplicate", "filter", "reject", "tombstone")
 
 
 @dataclass
@@ -95,7 +94,7 @@ class _DayChecks:
         self._metrics = read_metrics(session, workflow, day) if failed is None else failed
         self._judgements = read_judgements(session, workflow, day) if failed is None else {}
         self._entry = read_log(session, [workflow], day, day)[workflow, day]
-        skipped = self._loaded and self._entry.pin is not None and self._entry.pin.skip
+        skipped = self._loaded and self._entry.version is not None and self._entry.version.skip
         found = {} if skipped else breaches(workflow, self._metrics)
         self._breaches = {key: text for key, text in found.items() if self._loaded or key in self._metrics}
 
@@ -182,7 +181,7 @@ class _DayChecks:
         read, staged, *dropped = (
             int(stage.get(f"stage_{n}_count") or 0) for n in ("download", "insert", "duplicate", "reject")
         )
-        placed = sum(map(self._count, _RAW_FATES))
+        placed = sum(map(self._count, _RAW_DISPOSITIONS))
         check.numbers |= {"read": read, "staged": staged}
         if read != staged + sum(dropped):
             check.faults.append(f"{read:,} rows were read, and stage accounts for {staged + sum(dropped):,}")

@@ -1,4 +1,4 @@
-"""What a metric should be on a day, judged by its own past. docs/forecasts.md explains the method."""
+"""What a metric should be on a day, judged by its own past. docs/explanation/forecasts.md explains the method."""
 
 from calendar import monthrange
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ from datetime import date, timedelta
 from math import floor, inf, log, log1p, log10
 from typing import Literal
 
-from kms_pipeline.quality import days_off, noise, rhythm
-from kms_pipeline.quality.rhythm import SATURDAY, SUNDAY, Rhythm, median
+from kms_pipeline.quality import days_off, noise, seasonality
+from kms_pipeline.quality.seasonality import SATURDAY, SUNDAY, Rhythm, median
 from kms_pipeline.spec.quality import Sensitivity
 
 HISTORY_DAYS = 182
@@ -98,7 +98,7 @@ def _count_band(
     if len(days) < MIN_DAYS or (day - first).days < 7:
         return None
     weekdays, values = [d.weekday() for d in days], [past[d] for d in days]
-    fit = rhythm.fit(weekdays, values)
+    fit = seasonality.fit(weekdays, values)
     effect = fit.effects.get(day.weekday(), 0.0)
 
     # Quiet weekends and busy weekdays differ in their noise too.

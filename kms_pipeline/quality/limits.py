@@ -3,7 +3,7 @@
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.quality import Bound
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.metrics import Metrics
+from kms_pipeline.state.metrics import Metrics
 
 
 class LimitError(DeliveryError):
@@ -54,3 +54,10 @@ def _breach(key: str, bound: Bound, metrics: Metrics) -> str | None:
     if value is not None and bound.max is not None and value > bound.max:
         return f"{key} is {value:,.15g}, and 'expect' allows at most {bound.max:,.15g}"
     return None
+
+
+def imbalance(before: int, inserts: int, deletes: int, after: int) -> str:
+    return (
+        f"{before:,} rows + {inserts:,} inserts - {deletes:,} deletes is not the {after:,} "
+        "that were counted. Was the table changed by hand?"
+    )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import cbrt, sqrt
 
-from kms_pipeline.quality.rhythm import median
+from kms_pipeline.quality.seasonality import median
 
 MEDIAN_ERROR = 0.6745  # of a standard normal
 OUTLIER = 3.5  # standard deviations

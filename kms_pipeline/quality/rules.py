@@ -12,12 +12,12 @@ from kms_pipeline.spec.quality import Rule
 from kms_pipeline.spec.relations import Relations, listed, quote
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.catalog import result_columns
-from kms_pipeline.warehouse.layouts import IS_REAL
-from kms_pipeline.warehouse.ledger import Ledger
-from kms_pipeline.warehouse.metrics import Metrics, plain_number
-from kms_pipeline.warehouse.session import Session, StatementError
-from kms_pipeline.warehouse.sql import enclosed
+from kms_pipeline.sql.catalog import result_columns
+from kms_pipeline.sql.layouts import IS_REAL
+from kms_pipeline.sql.session import Session, StatementError
+from kms_pipeline.sql.values import enclosed
+from kms_pipeline.state.metrics import Metrics, plain_number
+from kms_pipeline.state.rejects import RejectBuffer
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def offenders(rows: DayRows, rule: Rule) -> str:
     return f"(WITH {changed} SELECT * FROM {enclosed(rule.sql or '')} AS _q)"
 
 
-def note_findings(rows: DayRows, name: str, rule: Rule, ledger: Ledger) -> int:
+def note_findings(rows: DayRows, name: str, rule: Rule, buffer: RejectBuffer) -> int:
     with blamed_on(f"rule {name}"):
         query = offenders(rows, rule)
         columns = [
@@ -80,7 +80,7 @@ def note_findings(rows: DayRows, name: str, rule: Rule, ledger: Ledger) -> int:
             else f"(SELECT row_to_json(_k)::text FROM (SELECT {listed(naming, '_o')}) AS _k)"
         )
         found = f"SELECT {'DISTINCT' * keyed} {key} FROM {query} AS _o"
-        return ledger.select_findings(rows.session, rows.table, name, rule.severity, found)
+        return buffer.select_findings(rows.session, rows.table, name, rule.severity, found)
 
 
 def check_findings(workflow: Workflow, found: dict[str, int]) -> None:

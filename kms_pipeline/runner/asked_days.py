@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 
-from kms_pipeline.deliveries.sources import find
+from kms_pipeline.planning.request import Report, Request
 from kms_pipeline.runner.catch_up import CatchUp
-from kms_pipeline.runner.load import Listener
-from kms_pipeline.runner.request import Report, Request
+from kms_pipeline.spec.delivery import WEEKDAYS
 from kms_pipeline.spec.errors import KmsError
-from kms_pipeline.spec.table import WEEKDAYS
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.log import Step, read_log
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.state.log import Step, read_log
+from kms_pipeline.steps.base import Listener
+from kms_pipeline.storage.listing import find
 
 
 class AskedDays:

@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 
-from kms_pipeline.runner.gate import first_unmet
-from kms_pipeline.runner.load import Listener
-from kms_pipeline.runner.plan import Hindrance, Planned
+from kms_pipeline.planning.gate import first_unmet
+from kms_pipeline.planning.plan import Blocker, Planned
+from kms_pipeline.planning.planner import Planner, Retry
+from kms_pipeline.planning.request import Report, Request
 from kms_pipeline.runner.prepare import holding_topic
-from kms_pipeline.runner.request import Report, Request
-from kms_pipeline.runner.survey import Retry, Survey
 from kms_pipeline.runner.watch import watch
 from kms_pipeline.spec.workflows import Graph
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.entries import write_idle
-from kms_pipeline.warehouse.log import Step, newest_loaded
-from kms_pipeline.warehouse.migrations import migrate
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.entries import write_idle
+from kms_pipeline.state.log import Step, newest_loaded
+from kms_pipeline.state.migrations import migrate
+from kms_pipeline.steps.base import Listener
 
 _MOST_ASKS = 10  # A step can turn stale again while others are corrected, but not for ever.
 
@@ -41,7 +41,7 @@ class CatchUp:
     ) -> None:
         self._warehouse, self._graphs, self._until = warehouse, graphs, until
         self._retry, self._only_stale, self._listener = retry, only_stale, listener or Listener()
-        self.met: dict[Step, Hindrance] = {}
+        self.met: dict[Step, Blocker] = {}
         """Why steps did not load. They are not tried a second time."""
         self._asks: Counter[Step] = Counter()
         self._watched = not watching
@@ -54,7 +54,7 @@ class CatchUp:
             for graph in () if self._watched else self._graphs:
                 watch(session, project, graph)
             self._watched = True
-            survey = Survey(
+            planner = Planner(
                 session,
                 project,
                 self._graphs,
@@ -63,7 +63,7 @@ class CatchUp:
                 patient=True,
                 met=self.met,
             )
-            idle, steps = self._leading(session, survey)
+            idle, steps = self._leading(session, planner)
         for graph in self._graphs:
             if own := [step for step in idle if step[0].topic is graph.topic]:
                 with holding_topic(self._warehouse, graph, self._listener) as session:
@@ -81,12 +81,12 @@ class CatchUp:
             if outcome.result == "waiting" or outcome.result == "late" or outcome.result == "failed":
                 self.met[outcome.workflow, outcome.day] = outcome.result, outcome.message
 
-    def _leading(self, session: Session, survey: Survey) -> tuple[list[Step], list[Planned]]:
+    def _leading(self, session: Session, planner: Planner) -> tuple[list[Step], list[Planned]]:
         """The idle steps at the start of the plan; then the first day that has work, with all corrections."""
         idle: list[Step] = []
         steps: list[Planned] = []
         last = date.max
-        for planned in survey.steps():
+        for planned in planner.steps():
             if planned.day > last:
                 break
             if not planned.can_run or (self._only_stale and planned.state != "stale"):
@@ -95,15 +95,17 @@ class CatchUp:
                 idle.append(planned.step)
                 continue
             if not steps:
-                resent = [day for (_, day), e in survey.log.entries.items() if e.look and e.look.resent]
-                loaded = newest_loaded(session, survey.graphs[planned.workflow.topic.name].values())
+                resent = [
+                    day for (_, day), e in planner.log.entries.items() if e.observed and e.observed.resent
+                ]
+                loaded = newest_loaded(session, planner.graphs[planned.workflow.topic.name].values())
                 last = max([planned.day, *resent, *loaded.values()])
             steps.append(planned)
-        steps = _custom_code_first(survey, steps) or steps
+        steps = _custom_code_first(planner, steps) or steps
         return idle, [planned for planned in steps if planned.workflow.topic is steps[0].workflow.topic]
 
 
-def _custom_code_first(survey: Survey, steps: list[Planned]) -> list[Planned]:
+def _custom_code_first(planner: Planner, steps: list[Planned]) -> list[Planned]:
     """Each repeat of a function makes its readers stale again. If those went first, each day would be a replay."""
     if not steps or steps[0].state != "stale" or not steps[0].workflow.is_undoable:
         return []
@@ -111,5 +113,5 @@ def _custom_code_first(survey: Survey, steps: list[Planned]) -> list[Planned]:
         planned
         for planned in steps
         if planned.state == "stale" and planned.workflow.kind in ("python", "command")
-        if not first_unmet(survey.graphs, survey.log, *planned.step)
+        if not first_unmet(planner.graphs, planner.log, *planned.step)
     ]

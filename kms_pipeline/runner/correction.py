@@ -4,20 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
 
-from kms_pipeline.layers.comparison import Comparison
-from kms_pipeline.layers.undo import undo
-from kms_pipeline.runner.gate import first_unmet
-from kms_pipeline.runner.load import Load, Task, explain, is_passing
+from kms_pipeline.planning.gate import first_unmet
+from kms_pipeline.planning.request import Correction
+from kms_pipeline.planning.sequence import Group, Place, first_days, head_of, is_behind, place_of, too_old
+from kms_pipeline.runner.load import Load, explain, is_transient
 from kms_pipeline.runner.perform import make_tables, perform
-from kms_pipeline.runner.request import Correction
-from kms_pipeline.runner.sequence import Group, Place, first_days, head_of, is_behind, place_of, too_old
 from kms_pipeline.runner.staleness import outdate_readers
-from kms_pipeline.runner.tasks import NotThere, has_work, is_asked, stage_task, stamp_of, task_for
-from kms_pipeline.spec.errors import KmsError, PassingError
+from kms_pipeline.runner.tasks import NotThere, etag_of, has_work, is_asked, stage_task, task_for
+from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.log import Entry, Log, Step
-from kms_pipeline.warehouse.pins import IDLE
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import Entry, Log, Step
+from kms_pipeline.state.versions import IDLE
+from kms_pipeline.steps.base import Task
+from kms_pipeline.tables.comparison import Comparison
+from kms_pipeline.tables.undo import undo
 
 
 class Replay:
@@ -105,7 +106,7 @@ class Replay:
         except NotThere:
             return None
         except KmsError as error:
-            load.begin(session, stage, day, stamp_of(load, stage, day))
+            load.begin(session, stage, day, etag_of(load, stage, day))
             load.fail(Task(stage, day), error)
             return None
         if has_work(load, log[stage, day], task):
@@ -133,27 +134,27 @@ class Replay:
 
     def _replayed(self, log: Log, workflow: Workflow, day: date) -> Task:
         entry, is_raw = log[workflow, day], workflow.kind == "raw"
-        task = task_for(self.load, log, workflow, day, entry.pin if is_raw else None)
+        task = task_for(self.load, log, workflow, day, entry.version if is_raw else None)
         if entry.status == "stale":
-            outdated = is_raw and task.pin != log[self.graph.layer("stage", workflow), day].pin
+            outdated = is_raw and task.version != log[self.graph.layer("stage", workflow), day].version
             task.stays_stale = outdated or bool(first_unmet(self.load.project.graphs, log, workflow, day))
         return task
 
     def _try(self, session: Session, log: Log, asked: list[Task], tasks: list[Task]) -> Exception | None:
         load = self.load
         try:
-            for part in (part for task in asked for part in task.with_staging if part.pin != IDLE):
-                load.begin(session, *part.step, stamp_of(load, *part.step))
+            for part in (part for task in asked for part in task.with_staging if part.version != IDLE):
+                load.begin(session, *part.step, etag_of(load, *part.step))
             self._prepare(session, tasks)
             with load.transaction(session, list(self.group), correcting=True):
                 if _loaded(self._read_log(session), self.group) != _loaded(log, self.group):
-                    raise PassingError("another process has loaded this group meanwhile")
+                    raise TransientError("another process has loaded this group meanwhile")
                 changed_rows = self._undo_and_replay(session, asked, tasks)
                 changed = self._changed(asked)
                 stale, not_repeated = outdate_readers(session, load.project, self.graph, changed)
         except Exception as error:
             return error
-        replayed = [task.step for task in tasks if task.pin != IDLE]
+        replayed = [task.step for task in tasks if task.version != IDLE]
         is_late = not load.request.rebuild and not any(log[task.step].loaded for task in asked)
         load.report.corrections.append(Correction(replayed, changed_rows, stale, not_repeated, is_late))
         return None
@@ -176,7 +177,7 @@ class Replay:
         archive = self.load.archive
         for task in (task for task in tasks if task.workflow.kind == "raw"):
             with self._blaming(task):
-                for part in (part for part in (task.pin or IDLE).parts if not archive.has(part)):
+                for part in (part for part in (task.version or IDLE).parts if not archive.has(part)):
                     raise KmsError(
                         f"its archived file {archive.locate(part)} is gone. Restore it, "
                         "or give the day a file again with --file"
@@ -203,7 +204,7 @@ class Replay:
         return comparison.changed_rows()
 
     def _replay(self, session: Session, tasks: list[Task]) -> None:
-        working = [task for task in tasks if task.pin != IDLE]
+        working = [task for task in tasks if task.version != IDLE]
         ends = {
             task for order in (working, working[::-1]) for task in {t.workflow: t for t in order}.values()
         }
@@ -214,7 +215,7 @@ class Replay:
                 with self._blaming(part):
                     perform(self.load, session, part)
             for part in task.with_staging:
-                part.ledger.close()
+                part.buffer.close()
 
     def _fail(self, log: Log, asked: list[Task], error: Exception) -> bool:
         """Logs a rollback. True if the rest can go on without the step at fault."""
@@ -222,7 +223,7 @@ class Replay:
         others = [part for task in asked for part in task.with_staging if part is not culprit]
         if culprit:
             load.fail(culprit, error)
-        if culprit and not log[culprit.step].loaded and not is_passing(error):
+        if culprit and not log[culprit.step].loaded and not is_transient(error):
             with load.session() as session:
                 for task in others:
                     load.withdraw(session, *task.step)
@@ -239,12 +240,12 @@ class Replay:
             innocent = at_fault is not None and task not in at_fault.with_staging
             # The rejects of the culprit's own stage count toward its limit, so they are kept too.
             own = culprit is not None and task is culprit.staging
-            load.fail(task if own else Task(*task.step), cause, may_pass=innocent or is_passing(error))
+            load.fail(task if own else Task(*task.step), cause, retryable=innocent or is_transient(error))
         return False
 
 
 def _as_done(task: Task) -> Entry:
-    return Entry("success", task.pin, task.look, task.accepted, task.workflow.fingerprint)
+    return Entry("success", task.version, task.observed, task.accepted, task.workflow.fingerprint)
 
 
 def _loaded(log: Log, group: Group) -> dict[Step, object]:

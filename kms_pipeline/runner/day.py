@@ -6,25 +6,26 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
+from kms_pipeline.hub.load_report import report_to_hubs
+from kms_pipeline.planning.gate import first_unmet
+from kms_pipeline.planning.planner import Planner
+from kms_pipeline.planning.request import Report, Request
+from kms_pipeline.planning.sequence import head_of, is_behind, too_old
 from kms_pipeline.runner.correction import Replay
-from kms_pipeline.runner.gate import first_unmet
-from kms_pipeline.runner.hub_report import report_to_hubs
-from kms_pipeline.runner.load import Listener, Load, Task
+from kms_pipeline.runner.load import Load
 from kms_pipeline.runner.perform import make_tables, perform
 from kms_pipeline.runner.prepare import follow_spec, holding_topic, prune
-from kms_pipeline.runner.request import Report, Request
-from kms_pipeline.runner.sequence import head_of, is_behind, too_old
 from kms_pipeline.runner.staleness import outdate_readers
-from kms_pipeline.runner.survey import Survey
-from kms_pipeline.runner.tasks import NotThere, has_work, is_asked, stage_task, stamp_of, task_for
-from kms_pipeline.spec.errors import KmsError, PassingError
+from kms_pipeline.runner.tasks import NotThere, etag_of, has_work, is_asked, stage_task, task_for
+from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.attempts import drop_setback
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.entries import mark_outdated, remember_accept
-from kms_pipeline.warehouse.log import Log, Step
-from kms_pipeline.warehouse.pins import IDLE
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.attempts import drop_retry_state
+from kms_pipeline.state.entries import mark_outdated, remember_accept
+from kms_pipeline.state.log import Log, Step
+from kms_pipeline.state.versions import IDLE
+from kms_pipeline.steps.base import Listener, Task
 
 
 class DayRun:
@@ -46,7 +47,7 @@ class DayRun:
             log = load.read_log(session, self._day, self._day)
             self._walk([w for w in self._graph.values() if is_asked(load, log, w, self._day)])
             # The day's outcome stands whether or not these get through.
-            with suppress(PassingError), load.session() as other:
+            with suppress(TransientError), load.session() as other:
                 self._name_first_causes(other)
                 report_to_hubs(other, load.project, self._graph)
                 if any(outcome.result == "success" for outcome in load.report.outcomes.values()):
@@ -122,8 +123,8 @@ class DayRun:
             return None
         refusal = too_old(session, load.project, self._graph, group, day)
         # New bytes are staged even for a day that is too old, so that a rebuild finds them.
-        if not staging or (refusal and log[task.step].loaded and task.pin == log[task.step].pin):
-            raise refusal or PassingError("its correction could not start")
+        if not staging or (refusal and log[task.step].loaded and task.version == log[task.step].version):
+            raise refusal or TransientError("its correction could not start")
         return task
 
     def _is_settled(self, workflow: Workflow) -> bool:
@@ -150,17 +151,17 @@ class DayRun:
         load, entry = self._load, log[task.step]
         if has_work(load, entry, task):
             return True
-        if task.workflow.is_layer and (misfit := load.misfits.get(task.workflow.subtopic)):
-            raise misfit
+        if task.workflow.is_layer and (mismatch := load.mismatches.get(task.workflow.subtopic)):
+            raise mismatch
         if task.accepted and not entry.accepted:
             remember_accept(session, *task.step)
         load.withdraw(session, *task.step)
-        drop_setback(session, *task.step)
-        load.conclude(*task.step, "unchanged", (entry.pin and entry.pin.reason) or "")
+        drop_retry_state(session, *task.step)
+        load.conclude(*task.step, "unchanged", (entry.version and entry.version.reason) or "")
         return False
 
     def _is_correction(self, session: Session, log: Log, task: Task) -> bool:
-        if not task.workflow.is_undoable or (task.pin == IDLE and not log[task.step].loaded):
+        if not task.workflow.is_undoable or (task.version == IDLE and not log[task.step].loaded):
             return False
         head = head_of(session, self._graph, self._graph.group(task.workflow))
         return is_behind(self._graph, log, head, task.step)
@@ -168,8 +169,8 @@ class DayRun:
     def _run(self, session: Session, task: Task) -> None:
         load, (workflow, day) = self._load, task.step
         before = load.read_log(session, day, day)
-        if task.pin != IDLE:
-            load.begin(session, workflow, day, stamp_of(load, workflow, day))
+        if task.version != IDLE:
+            load.begin(session, workflow, day, etag_of(load, workflow, day))
             make_tables(load, session, task)
         with load.transaction(session, [workflow]):
             log = load.read_log(session, day, day)
@@ -180,12 +181,12 @@ class DayRun:
                 or first_unmet(load.project.graphs, log, workflow, day)
                 or self._is_correction(session, log, task)
             ):
-                raise PassingError("another process has changed the topic meanwhile")
+                raise TransientError("another process has changed the topic meanwhile")
             for part in task.with_staging:
                 perform(load, session, part)
             if workflow.kind == "stage":
                 raw = self._graph.layer("raw", workflow)
-                if log[raw, day].pin != task.pin or entry.fingerprint != workflow.fingerprint:
+                if log[raw, day].version != task.version or entry.fingerprint != workflow.fingerprint:
                     mark_outdated(session, raw, day)
             elif entry.loaded and workflow.kind != "rules":
                 outdate_readers(session, load.project, self._graph, {workflow: day}, day)
@@ -198,7 +199,7 @@ class DayRun:
             load.succeed(task)
             return
         with suppress(KmsError), load.session() as session:
-            load.begin(session, *task.step, stamp_of(load, *task.step))
+            load.begin(session, *task.step, etag_of(load, *task.step))
         if task.staging and not task.metrics and task.staging.metrics:
             load.fail(task.staging, error)
         load.fail(task, error)
@@ -208,8 +209,8 @@ class DayRun:
         load = self._load
         if not self._unmet:
             return
-        survey = Survey(session, load.project, load.project.graphs.values(), until=self._day)
-        planned = {step.step: step for step in survey.steps()}
+        planner = Planner(session, load.project, load.project.graphs.values(), until=self._day)
+        planned = {step.step: step for step in planner.steps()}
         for workflow, unmet in self._unmet.items():
             outcome, step = load.report.outcomes.get(unmet), planned.get(unmet)
             if outcome and outcome.result != "blocked":

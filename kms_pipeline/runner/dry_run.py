@@ -5,17 +5,16 @@ from datetime import date
 from functools import cache
 from typing import Literal
 
-from kms_pipeline.deliveries.archive import checksums_of
-from kms_pipeline.deliveries.sources import find
-from kms_pipeline.runner.gate import is_day_off
-from kms_pipeline.runner.request import Request
-from kms_pipeline.runner.sequence import first_days, head_of, is_behind, place_of, too_old
+from kms_pipeline.planning.request import Request
+from kms_pipeline.planning.sequence import first_days, head_of, is_behind, place_of, too_old
 from kms_pipeline.runner.staleness import readers_of
 from kms_pipeline.runner.tasks import looks_again, runs_again
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse.log import Log, Step, read_log
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import Log, Step, read_log
+from kms_pipeline.storage.archive import checksums_of
+from kms_pipeline.storage.listing import find
 
 Touch = Literal["run", "replay", "stale", "not repeated"]
 
@@ -69,11 +68,15 @@ def _has_other_bytes(session: Session, project: Project, request: Request, log: 
     stage, day = step
     if request.file or request.skip is not None:
         return True
-    if is_day_off(stage, day) or stage.topic.hub_of(stage.table):
+    if stage.is_day_off(day) or stage.topic.hub_of(stage.table):
         return False
     if stage.table.query:
         return request.refetch
     if not looks_again(request, session, log, stage, day):
         return False
-    offer, look = find(project, stage.topic, stage.table, [day])[day], log[step].look
-    return not offer.waits_for and bool(offer.files) and (not look or checksums_of(offer) != look.checksums)
+    listing, observed = find(project, stage.topic, stage.table, [day])[day], log[step].observed
+    return (
+        not listing.waits_for
+        and bool(listing.files)
+        and (not observed or checksums_of(listing) != observed.checksums)
+    )

@@ -4,73 +4,23 @@ import logging
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 
-from kms_pipeline.deliveries.archive import Archive
+from kms_pipeline.planning.planner import inputs_of
+from kms_pipeline.planning.request import Outcome, Report, Request, Result
 from kms_pipeline.quality.limits import LimitError
-from kms_pipeline.runner.request import Outcome, Report, Request, Result
-from kms_pipeline.runner.survey import inputs_of
-from kms_pipeline.spec.errors import KmsError, PassingError
+from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.secrets import redact
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.warehouse import attempts
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.ledger import Ledger
-from kms_pipeline.warehouse.locks import lock
-from kms_pipeline.warehouse.log import Log, Step, read_log
-from kms_pipeline.warehouse.metrics import Metrics
-from kms_pipeline.warehouse.pins import Look, Pin
-from kms_pipeline.warehouse.session import Session
-
-STOPPED = "the run was stopped"
-
-
-class Listener:
-    """Hears of a run while it works, from any of its threads. This one ignores it all."""
-
-    def say(self, line: str) -> None:
-        """Output of users' code, and news that is no outcome."""
-
-    def progress(self, what: str, done: int, total: int) -> None:
-        """Of a replay."""
-
-    def staged(self) -> None:
-        """A delivery has been parsed and copied."""
-
-
-@dataclass(eq=False)
-class Task:
-    """A step that is to run, with what it will log."""
-
-    workflow: Workflow
-    day: date
-    pin: Pin | None = None
-    look: Look | None = None
-    accepted: bool = False
-    stays_stale: bool = False
-    after_undo: bool = False
-    recount: bool = True
-    """A replay counts a table on its first and last day only: each count reads all the undone rows too."""
-    staging: "Task | None" = None
-    """For raw, the stage task that shares its transaction."""
-    metrics: Metrics = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.ledger = Ledger(self.workflow, self.day)
-
-    @property
-    def step(self) -> Step:
-        return self.workflow, self.day
-
-    @property
-    def skipped(self) -> bool:
-        return self.pin is not None and self.pin.skip is not None
-
-    @property
-    def with_staging(self) -> list["Task"]:
-        return [self.staging, self] if self.staging else [self]
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.locks import lock
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state import attempts
+from kms_pipeline.state.attempts import STOPPED
+from kms_pipeline.state.log import Log, Step, read_log
+from kms_pipeline.state.versions import InputVersion, SourceState
+from kms_pipeline.steps.base import Listener, Task, Work
+from kms_pipeline.storage.archive import Archive
 
 
 class Load:
@@ -80,9 +30,9 @@ class Load:
         self.archive = Archive(self.project)
         self.report = Report()
         self.since = request.since or datetime.now(UTC)
-        self.misfits: dict[str, KmsError] = {}
+        self.mismatches: dict[str, KmsError] = {}
         """By table: why it cannot be loaded at all."""
-        self.chosen: dict[Step, tuple[Pin, Look | None]] = {}
+        self.chosen: dict[Step, tuple[InputVersion, SourceState | None]] = {}
         """A run looks at a day's source once."""
         self._attempts: dict[Step, int] = {}
         self._sessions: set[Session] = set()
@@ -94,10 +44,13 @@ class Load:
             self._sessions.add(session)
             try:
                 if self._stopped:
-                    raise PassingError(STOPPED)
+                    raise TransientError(STOPPED)
                 yield session
             finally:
                 self._sessions.discard(session)
+
+    def work(self, session: Session) -> Work:
+        return Work(session, self.warehouse, self.graph, self.run_id, self.listener)
 
     def stop(self) -> None:
         """From another thread: rolls back whatever runs, and starts nothing more."""
@@ -131,9 +84,9 @@ class Load:
             )
             yield
 
-    def begin(self, session: Session, workflow: Workflow, day: date, stamp: str = "") -> None:
+    def begin(self, session: Session, workflow: Workflow, day: date, etag: str = "") -> None:
         if (workflow, day) not in self._attempts:
-            inputs = inputs_of(session, self.graph, workflow, day, stamp)
+            inputs = inputs_of(session, self.graph, workflow, day, etag)
             self._attempts[workflow, day] = attempts.begin_attempt(
                 session, workflow, day, self.run_id, inputs
             )
@@ -152,7 +105,7 @@ class Load:
     def succeed(self, task: Task) -> None:
         self._attempts.pop(task.step, None)
         result: Result = "skipped" if task.skipped else "success"
-        reason = (task.pin and task.pin.reason) or ""
+        reason = (task.version and task.version.reason) or ""
         self.report.outcomes[task.step] = Outcome(*task.step, result, reason, task.metrics, tuple(task.notes))
 
     def has_committed(self, task: Task) -> bool:
@@ -161,20 +114,20 @@ class Load:
             return task.step in self._attempts and attempts.has_succeeded(session, self._attempts[task.step])
         return False
 
-    def fail(self, task: Task, error: Exception, *, may_pass: bool | None = None) -> None:
+    def fail(self, task: Task, error: Exception, *, retryable: bool | None = None) -> None:
         """Logs a failure, after the rollback. If the warehouse is gone, the next run finds the attempt open."""
         message = explain(self.request, task, error)
         self.report.outcomes[task.step] = Outcome(*task.step, "failed", message, task.metrics)
-        may_pass = is_passing(error) if may_pass is None else may_pass
+        retryable = is_transient(error) if retryable is None else retryable
         with suppress(KmsError), self.warehouse.session() as session, session.transaction():
             attempts.end_attempt(session, self.attempt(session, task), "failed", message)
-            attempts.log_failure(session, *task.step, message, may_pass=may_pass)
-            task.ledger.write(session, loaded=False)
+            attempts.log_failure(session, *task.step, message, retryable=retryable)
+            task.buffer.write(session, loaded=False)
         self._attempts.pop(task.step, None)
 
 
-def is_passing(error: Exception) -> bool:
-    return isinstance(error, PassingError | OSError | MemoryError)
+def is_transient(error: Exception) -> bool:
+    return isinstance(error, TransientError | OSError | MemoryError)
 
 
 def explain(request: Request, task: Task, error: Exception) -> str:

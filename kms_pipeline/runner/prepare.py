@@ -4,20 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from kms_pipeline.layers.undo import prune_images
-from kms_pipeline.quality.digest_memory import follow_notify
-from kms_pipeline.runner.load import Listener, Load
+from kms_pipeline.alerts.outbox import follow_notify
+from kms_pipeline.runner.load import Load
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.workflows import Graph
-from kms_pipeline.warehouse import shapes
-from kms_pipeline.warehouse.attempts import close_killed
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.locks import topic_lock
-from kms_pipeline.warehouse.log import newest_loaded
-from kms_pipeline.warehouse.migrations import migrate
-from kms_pipeline.warehouse.readers import grant_readers
-from kms_pipeline.warehouse.session import Session
-from kms_pipeline.warehouse.topics import prune_rejects, register, set_undo_reach, undo_reach
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.locks import topic_lock
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.attempts import close_killed
+from kms_pipeline.state.log import newest_loaded
+from kms_pipeline.state.migrations import migrate
+from kms_pipeline.state.readers import grant_readers
+from kms_pipeline.state.topics import prune_rejects, register, set_undo_reach, undo_reach
+from kms_pipeline.steps.base import Listener
+from kms_pipeline.tables import shapes
+from kms_pipeline.tables.undo import prune_images
 
 
 @contextmanager
@@ -47,7 +48,7 @@ def follow_spec(load: Load, session: Session) -> None:
                     raise shapes.ShapeError(raw, changes.problems)
                 shapes.apply(session, changes.statements)
             except KmsError as error:
-                load.misfits[raw.subtopic] = error
+                load.mismatches[raw.subtopic] = error
 
 
 def prune(load: Load, session: Session) -> None:

@@ -3,25 +3,26 @@
 from collections.abc import Sequence
 from datetime import date
 
-from kms_pipeline.layers.undo import undo
+from kms_pipeline.planning.request import Correction, Report, Request, steps_of
+from kms_pipeline.planning.sequence import Group, Place, too_old
 from kms_pipeline.runner.correction import Replay
-from kms_pipeline.runner.load import Listener, Load, Task
+from kms_pipeline.runner.load import Load
 from kms_pipeline.runner.prepare import follow_spec, holding_topic, prune
-from kms_pipeline.runner.request import Correction, Report, Request, steps_of
-from kms_pipeline.runner.sequence import Group, Place, too_old
 from kms_pipeline.runner.staleness import outdate_readers
 from kms_pipeline.runner.tasks import glance, task_for
 from kms_pipeline.spec.relations import Relations
 from kms_pipeline.spec.topic import ONE_DAY, days_between
 from kms_pipeline.spec.workflows import Graph, Workflow
-from kms_pipeline.warehouse import shapes
-from kms_pipeline.warehouse.catalog import stored_columns
-from kms_pipeline.warehouse.connection import Warehouse
-from kms_pipeline.warehouse.entries import mark_rewound, write_pin
-from kms_pipeline.warehouse.log import Log, newest_loaded, read_log
-from kms_pipeline.warehouse.pins import UNCHANGED, Pin
-from kms_pipeline.warehouse.session import Session
-from kms_pipeline.warehouse.topics import set_paused, set_undo_reach
+from kms_pipeline.sql.catalog import stored_columns
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.entries import mark_rewound, write_version
+from kms_pipeline.state.log import Log, newest_loaded, read_log
+from kms_pipeline.state.topics import set_paused, set_undo_reach
+from kms_pipeline.state.versions import UNCHANGED, InputVersion
+from kms_pipeline.steps.base import Listener, Task
+from kms_pipeline.tables import shapes
+from kms_pipeline.tables.undo import undo
 
 
 def rewind(warehouse: Warehouse, graph: Graph, to: date, listener: Listener) -> Correction:
@@ -58,7 +59,9 @@ def pin_skips(warehouse: Warehouse, request: Request, listener: Listener) -> Non
     load = Load(warehouse, request, "", listener)
     with holding_topic(warehouse, request.graph, listener) as session:
         for stage, day in (step for step in request.steps if step[0].kind == "stage"):
-            write_pin(session, stage, day, Pin(skip="asked", reason=request.skip), glance(load, stage, day))
+            write_version(
+                session, stage, day, InputVersion(skip="asked", reason=request.skip), glance(load, stage, day)
+            )
 
 
 def rebuild(
@@ -86,7 +89,7 @@ def rebuild(
             listener,
         )
         follow_spec(load, session)
-        load.misfits = {table: error for table, error in load.misfits.items() if table not in tables}
+        load.mismatches = {table: error for table, error in load.mismatches.items() if table not in tables}
         for group in groups:
             _Rebuild(load, group).run()
         prune(load, session)
@@ -107,15 +110,17 @@ class _Rebuild(Replay):
 
     def _replayed(self, log: Log, workflow: Workflow, day: date) -> Task:
         """A start that has moved may have left the bytes of a reference file behind."""
-        if workflow.kind != "raw" or day != workflow.start or log[workflow, day].pin != UNCHANGED:
+        if workflow.kind != "raw" or day != workflow.start or log[workflow, day].version != UNCHANGED:
             return super()._replayed(log, workflow, day)
         stage = self.graph.layer("stage", workflow)
-        pins = {
-            d: e.pin for (w, d), e in log.entries.items() if w is stage and d < day and e.pin and e.pin.parts
+        versions = {
+            d: e.version
+            for (w, d), e in log.entries.items()
+            if w is stage and d < day and e.version and e.version.parts
         }
-        pin = pins[max(pins)] if pins else UNCHANGED
-        task = task_for(self.load, log, workflow, day, pin)
-        task.staging = task_for(self.load, log, stage, day, pin)
+        version = versions[max(versions)] if versions else UNCHANGED
+        task = task_for(self.load, log, workflow, day, version)
+        task.staging = task_for(self.load, log, stage, day, version)
         return task
 
     def _may_undo(self, session: Session, day: date) -> bool:

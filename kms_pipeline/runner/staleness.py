@@ -6,10 +6,10 @@ from datetime import date
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.topic import ONE_DAY
 from kms_pipeline.spec.workflows import Graph, Workflow
-from kms_pipeline.warehouse.entries import mark_stale
-from kms_pipeline.warehouse.log import Step, newest_loaded, read_log
-from kms_pipeline.warehouse.session import Session
-from kms_pipeline.warehouse.topics import undo_reach
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.entries import mark_stale
+from kms_pipeline.state.log import Step, newest_loaded, read_log
+from kms_pipeline.state.topics import undo_reach
 
 
 def outdate_readers(

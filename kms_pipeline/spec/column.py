@@ -9,7 +9,8 @@ from uuid import UUID
 
 from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
 
-from kms_pipeline.spec.options import ColumnName, Day, Many, Name, OptionError, Options
+from kms_pipeline.spec.options import Day, Many, OptionError, Options
+from kms_pipeline.spec.reference import Reference
 from kms_pipeline.spec.types import EXAMPLES, INTEGER_BITS, ColumnType
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d(:?\d\d)?)?)?")
@@ -20,16 +21,6 @@ Type = Annotated[
     PlainSerializer(str),
     WithJsonSchema({"type": "string", "examples": EXAMPLES}),
 ]
-
-
-class Reference(Options):
-    shorthand = "table"
-
-    table: Name
-    with_: Many[ColumnName] = Field((), alias="with")
-    as_: ColumnName | None = Field(None, alias="as")
-    unknown: Literal["embryo", "singleton", "reject", "keep"] = "embryo"
-    empty: Literal["singleton", "keep"] = "singleton"
 
 
 class Column(Options):

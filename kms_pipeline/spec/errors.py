@@ -25,7 +25,7 @@ class DeliveryError(KmsError):
     """A delivery that cannot be loaded as it is."""
 
 
-class PassingError(KmsError):
+class TransientError(KmsError):
     """A fault that may pass by itself, such as an outage, and so is worth a retry."""
 
 

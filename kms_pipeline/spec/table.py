@@ -1,14 +1,12 @@
 """A table's options."""
 
-import codecs
-import re
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from kms_pipeline.spec.column import Column, Reference
+from kms_pipeline.spec.column import Column
+from kms_pipeline.spec.delivery import Delivery
 from kms_pipeline.spec.errors import suggestion
-from kms_pipeline.spec.hub import Source
 from kms_pipeline.spec.options import (
     ColumnName,
     Day,
@@ -22,70 +20,10 @@ from kms_pipeline.spec.options import (
     Sql,
 )
 from kms_pipeline.spec.quality import Anomalies, Bound, Rule, refuse_reject
+from kms_pipeline.spec.reference import Reference
 
 MAX_COLUMNS = 750  # A row is compared with its stored twin in one select list, which holds 1,664 values.
-DayName = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun", "any"]
-WEEKDAYS: tuple[DayName, ...] = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
-DATE_FIELD = re.compile(r"\{date(?::([^{}]+))?\}")
 SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
-
-
-def _character(value: str) -> str:
-    value = {"tab": "\t", "\\t": "\t"}.get(value, value)
-    if len(value) > 1 or not value.isascii() or value in ("\n", "\r"):
-        raise ValueError(f"{value!r} should be one ASCII character")
-    return value
-
-
-def _encoding(value: str) -> str:
-    try:
-        b"a".decode(value, "ignore")
-    except LookupError:
-        raise ValueError(f"unknown encoding '{value}'. Try utf-8, cp1252 or utf-16.") from None
-    return codecs.lookup(value).name
-
-
-def _pattern(value: str) -> str:
-    if not value or re.search("[{}]", DATE_FIELD.sub("", value)):
-        raise ValueError(f"'{value}' is no name pattern. The day is written as {{date}} or {{date:%Y%m%d}}.")
-    return value
-
-
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
-Character = Annotated[str, AfterValidator(_character)]
-Pattern = Annotated[str, AfterValidator(_pattern)]
-Weekday = Annotated[DayName, BeforeValidator(_lower)]
-
-
-class Format(Options):
-    """What is left out is detected per file."""
-
-    delimiter: Character | None = None
-    quote: Character | None = None
-    escape: Character | None = None
-    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
-    decimal: Literal[".", ","] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
-    null_values: Many[str] = ()
-    header: bool = True
-    skip_footer: int = Field(0, ge=0)
-    sheet: str | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.delimiter == "":
-            raise OptionError("the delimiter cannot be empty. For a tab, write: tab", "delimiter")
-        if self.delimiter and self.delimiter in ('"' if self.quote is None else self.quote, self.escape):
-            raise OptionError("the delimiter must differ from the quote and the escape", "delimiter")
-        return self
-
-
-class Query(Options):
-    url: str
-    sql: Sql
 
 
 class Duplicates(Options):
@@ -113,14 +51,7 @@ class Refined(Options):
         return self
 
 
-class Table(Options):
-    file: Pattern | None = None
-    ready: Pattern | None = None
-    query: Query | None = None
-    source: Source | None = None
-    missing: Literal["wait", "skip"] = "wait"
-    days: Many[Weekday] = Field(WEEKDAYS, min_length=1)
-    format: Format = Field(default_factory=Format)
+class Table(Delivery):
     start: Day | None = None
     enabled: bool = True
     timeout: Seconds | None = None
@@ -140,10 +71,6 @@ class Table(Options):
     expect: dict[str, Bound] = Field(default_factory=dict)
     rules: dict[Name, Rule] = Field(default_factory=dict)
     anomalies: Anomalies | None = None
-
-    @property
-    def is_reference_file(self) -> bool:
-        return self.file is not None and not DATE_FIELD.search(self.file)
 
     @property
     def references(self) -> dict[str, Reference]:
@@ -174,12 +101,6 @@ class Table(Options):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.file and self.query:
-            raise OptionError("give 'file' or 'query', not both", "query")
-        if self.ready and not self.file:
-            raise OptionError("'ready' goes with 'file'", "ready")
-        if "any" in self.days and (len(self.days) > 1 or self.query):
-            raise OptionError("'any' stands alone, and for a table with 'file'", "days")
         self._check_names()
         if self.key:
             self._check_key()

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from kms_pipeline.spec.calendar import Calendar
 from kms_pipeline.spec.errors import suggestion
 from kms_pipeline.spec.hub import HubSource, Source
 from kms_pipeline.spec.options import (
@@ -109,6 +110,10 @@ class Topic(Options):
     @cached_property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.timezone)
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        return Calendar("day", self.zone)
 
     def last_due_day(self, now: datetime) -> date:
         day = now.astimezone(self.zone).date() - timedelta(days=self.lag)

@@ -9,6 +9,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal
 
+from kms_pipeline.spec.delivery import WEEKDAYS
 from kms_pipeline.spec.errors import suggestion
 from kms_pipeline.spec.options import OptionError
 from kms_pipeline.spec.quality import Anomalies, Bound, Rule
@@ -119,6 +120,11 @@ class Workflow:
         if self.kind in ("stage", "raw") and not self.table.format.header:
             shape.append(list(self.table.columns))
         return digest(shape)
+
+    def is_day_off(self, day: date) -> bool:
+        """Whether the table's `days` say that nothing is delivered on this day."""
+        days = self.table.days
+        return "any" not in days and WEEKDAYS[day.weekday()] not in days
 
     def is_due(self, day: date) -> bool:
         """Whether the day is one of this workflow's. Other days count as done."""

@@ -9,9 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from kms_pipeline import cluster
 from kms_pipeline.dashboard import offline_report
-from kms_pipeline.warehouse import cluster
-from kms_pipeline.warehouse.migrations import migrate
+from kms_pipeline.state.migrations import migrate
 from kms_pipeline_tests.dashboard.visitor import Visitor, serving
 from kms_pipeline_tests.feed import Feed, day
 

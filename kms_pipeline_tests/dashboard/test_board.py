@@ -8,12 +8,12 @@ from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
+from kms_pipeline.alerts.digests import send_digests
 from kms_pipeline.dashboard.board import Board
-from kms_pipeline.runner.alerts import send_digests
-from kms_pipeline.warehouse.locks import topic_lock
+from kms_pipeline.sql.locks import topic_lock
+from kms_pipeline_tests.alerts.test_digests import deliver, make_d1_due_today, table
 from kms_pipeline_tests.dashboard.visitor import serving
 from kms_pipeline_tests.feed import day
-from kms_pipeline_tests.runner.test_alerts import deliver, make_d1_due_today, table
 
 
 def read(feed, name):

@@ -2,12 +2,12 @@
 
 import pytest
 
+from kms_pipeline.alerts.digests import send_digests
 from kms_pipeline.demo.story import SURGE_UPDATES, Story
-from kms_pipeline.runner.alerts import send_digests
+from kms_pipeline_tests.alerts.inboxes import Webhook
 from kms_pipeline_tests.dashboard.visitor import DAGSTER
 from kms_pipeline_tests.demo.conftest import new_example
 from kms_pipeline_tests.feed import day, loaded
-from kms_pipeline_tests.runner.inboxes import Webhook
 
 __all__ = ["new_example"]
 

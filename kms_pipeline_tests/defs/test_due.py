@@ -4,10 +4,10 @@ import dagster as dg
 import pytest
 
 from kms_pipeline.defs import runs as flights
-from kms_pipeline.warehouse.locks import topic_lock
+from kms_pipeline.sql.locks import topic_lock
+from kms_pipeline_tests.alerts.inboxes import Webhook
 from kms_pipeline_tests.defs.site import ALL, ORDERS, deliver_orders, key, with_command
 from kms_pipeline_tests.feed import day, loaded, with_database
-from kms_pipeline_tests.runner.inboxes import Webhook
 
 
 def add_run(site, status, tags=None):

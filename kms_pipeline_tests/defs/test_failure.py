@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from kms_pipeline.runner import hooks
+from kms_pipeline.alerts import hooks
 from kms_pipeline_tests.defs.site import ORDERS, deliver_orders, with_command
 from kms_pipeline_tests.feed import day, with_database
 

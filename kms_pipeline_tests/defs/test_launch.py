@@ -8,9 +8,9 @@ import dagster as dg
 import psutil
 
 from kms_pipeline.defs.launch import Launcher
+from kms_pipeline.planning.request import Request, choose_workflows, steps_of
 from kms_pipeline.runner.day import DayRun
-from kms_pipeline.runner.request import Request, choose_workflows, steps_of
-from kms_pipeline.spec.errors import PassingError
+from kms_pipeline.spec.errors import TransientError
 from kms_pipeline_tests.defs.site import ALL, ORDERS, deliver_orders, eventually, key, with_command
 from kms_pipeline_tests.defs.stack import living
 from kms_pipeline_tests.feed import day, loaded
@@ -69,7 +69,7 @@ def test_a_day_is_a_run_of_the_topics_job_and_prints_nothing(feed, site, capfd):
     blocked = launch(feed, 2)
     assert blocked.status == Status.FAILURE
     assert f"refined/orders of {day(1)}" in site.failure(blocked)
-    assert site.failure(launch(feed, 2, error=PassingError("an outage"))) == "an outage"
+    assert site.failure(launch(feed, 2, error=TransientError("an outage"))) == "an outage"
     assert capfd.readouterr() == ("", "")
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from kms_pipeline.spec.errors import PassingError
-from kms_pipeline.warehouse import cluster
+from kms_pipeline import cluster
+from kms_pipeline.spec.errors import TransientError
 from kms_pipeline_tests.feed import Feed, day
 from kms_pipeline_tests.runner.model import HEADERS, SPEC
 
@@ -99,7 +99,7 @@ class Soak:
 
     def ask(self, sql):
         for _ in range(600):
-            with suppress(PassingError):
+            with suppress(TransientError):
                 return self.feed.rows(sql)
             time.sleep(0.1)
         return self.feed.rows(sql)

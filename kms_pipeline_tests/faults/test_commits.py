@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 from sqlalchemy import make_url
 
-from kms_pipeline.spec.errors import PassingError
+from kms_pipeline.spec.errors import TransientError
 from kms_pipeline_tests.feed import Feed, loaded
 
 SPEC = """
@@ -68,7 +68,7 @@ def test_a_connection_lost_at_each_commit_needs_no_repair(feed, delivered, work)
             else:
                 shaky.deliver("trees", 1, "id,name", f"1,oak {commit}", "2,elm")
             relay.commits_left = commit
-            with suppress(PassingError):
+            with suppress(TransientError):
                 for outcome in shaky.run().problems:
                     # What is reported as failed has really not been loaded.
                     assert "connection" in outcome.message or outcome.result == "blocked"

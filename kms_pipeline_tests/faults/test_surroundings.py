@@ -10,8 +10,8 @@ from urllib.parse import quote
 import pytest
 from sqlalchemy import make_url
 
-from kms_pipeline.deliveries.places import folder
-from kms_pipeline.warehouse.migrations import REVISIONS
+from kms_pipeline.state.migrations import REVISIONS
+from kms_pipeline.storage import folder
 from kms_pipeline_tests.feed import START, day, loaded, problem
 
 TREES = 'tables: {trees: {file: "trees_{date}.csv", key: [id], delivery: delta, columns: {id: integer}, refined: {}}}'

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import psycopg2
 from sqlalchemy import make_url
 
-from kms_pipeline.runner import hub_admin
+from kms_pipeline.hub import admin
 from kms_pipeline_tests.feed import Feed, day, with_database
 
 PASSWORD = "open-sesame-9"
@@ -70,7 +70,7 @@ class Team:
 
     def apply(self, topic=NOTES, options=PROD, today=None):
         self.describe(topic, options)
-        hub_admin.apply(self.project, today)
+        admin.apply(self.project, today)
 
     @property
     def project(self):
@@ -78,13 +78,13 @@ class Team:
 
     def push(self, table, number, *lines, **options):
         file = self.hub.deliver(table, number, *lines)
-        return hub_admin.push(self.project, f"t/{table}", [str(file)], day(number), **options)
+        return admin.push(self.project, f"t/{table}", [str(file)], day(number), **options)
 
     def cleanup(self, today=None):
-        return {one.table[2:]: one for one in hub_admin.cleanup(self.project, today or in_days(10))}
+        return {one.table[2:]: one for one in admin.cleanup(self.project, today or in_days(10))}
 
     def counts(self, instance, *names):
-        rows = hub_admin.status(self.project)
+        rows = admin.status(self.project)
         return [tuple(row[name] for name in names) for row in rows if row["instance"] == instance]
 
     def database(self, name):

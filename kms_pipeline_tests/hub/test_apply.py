@@ -3,8 +3,7 @@
 import psycopg2
 import pytest
 
-from kms_pipeline.hub import formats
-from kms_pipeline.runner import hub_admin
+from kms_pipeline.hub import admin, formats
 from kms_pipeline.spec.errors import KmsError, UsageError
 from kms_pipeline.spec.project import load_project
 from kms_pipeline_tests.feed import Feed, problem
@@ -58,7 +57,7 @@ def test_a_spec_that_would_break_the_load_is_refused_with_its_line(tmp_path, tab
         f"      role: r\n      access: masked\n      tables:\n{lines}"
     )
     with pytest.raises(UsageError, match=f"kms.yaml:{9 + list(subsets).index(table)}: .*{message}"):
-        hub_admin.apply(load_project(tmp_path))
+        admin.apply(load_project(tmp_path))
 
 
 def test_what_would_leak_or_fail_is_refused_and_changes_nothing(team):
@@ -110,9 +109,9 @@ def test_a_later_release_migrates_the_hub_and_an_earlier_one_then_refuses_it(tea
     with monkeypatch.context() as later:
         later.setattr(formats, "STEPS", [*formats.STEPS, step])
         with pytest.raises(KmsError, match="older release"):
-            hub_admin.status(team.project)
-        hub_admin.apply(team.project)
+            admin.status(team.project)
+        admin.apply(team.project)
         assert team.counts("prod", "received") == [(1,)]
-    for command in (hub_admin.apply, hub_admin.cleanup):
+    for command in (admin.apply, admin.cleanup):
         with pytest.raises(KmsError, match="newer release"):
             command(team.project)

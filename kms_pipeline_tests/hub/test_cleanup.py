@@ -4,8 +4,8 @@ from datetime import date
 
 import pytest
 
-from kms_pipeline.runner import hub_admin
-from kms_pipeline.spec.errors import PassingError
+from kms_pipeline.hub import admin
+from kms_pipeline.spec.errors import TransientError
 from kms_pipeline_tests.feed import day, loaded, problem
 from kms_pipeline_tests.hub.team import NOTES, in_days
 
@@ -95,12 +95,12 @@ def test_rows_of_a_day_that_fails_stay_and_show_their_faults(team):
 
 
 def test_a_writer_who_has_not_committed_loses_nothing_and_stops_no_other_table(team, monkeypatch):
-    monkeypatch.setattr(hub_admin, "LOCK_WAIT", "50ms")
+    monkeypatch.setattr(admin, "LOCK_WAIT", "50ms")
     team.apply(NOTES + "  others: {file: others.csv, columns: {id: integer}}\n", "keep_days: 0")
     writer = team.login("writer")
     writer("INSERT INTO hub.t_others (id) VALUES (1)")
     writer("BEGIN; INSERT INTO hub.t_notes (id) VALUES (1)")
-    with pytest.raises(PassingError, match="keeps t/notes locked"):
+    with pytest.raises(TransientError, match="keeps t/notes locked"):
         team.cleanup()
     writer("COMMIT")
     assert team.hub.rows("SELECT (SELECT count(*) FROM hub.t_notes), count(*) FROM hub.t_others") == [(1, 0)]

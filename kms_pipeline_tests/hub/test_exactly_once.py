@@ -24,7 +24,7 @@ from kms_pipeline.hub.batches import Batches
 from kms_pipeline.runner.catch_up import CatchUp
 from kms_pipeline.runner.day import DayRun
 from kms_pipeline.spec.project import load_project
-from kms_pipeline.warehouse.connection import Warehouse
+from kms_pipeline.sql.connection import Warehouse
 
 root, call, when = sys.argv[1:]
 real = getattr(Batches, call)

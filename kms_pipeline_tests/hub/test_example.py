@@ -2,9 +2,9 @@
 
 import shutil
 
-from kms_pipeline.deliveries.sources import find
 from kms_pipeline.demo import write_example
-from kms_pipeline.runner import hub_admin
+from kms_pipeline.hub import admin
+from kms_pipeline.storage.listing import find
 from kms_pipeline_tests.feed import Feed, day, loaded
 
 DAYS = 3
@@ -31,10 +31,10 @@ def test_the_example_loads_from_a_hub_as_from_its_files(team, tmp_path):
     direct = Feed(tmp_path / "example", team.database("direct"))
     direct.settings(HUB.format(url=team.url("owner"), **team.roles))
     project, topic = direct.warehouse.project, direct.graph("kms").topic
-    hub_admin.apply(project)
+    admin.apply(project)
     for name, table in topic.tables.items():
-        for on, offer in find(project, topic, table, [day(n + 1) for n in range(DAYS)]).items():
-            hub_admin.push(project, f"kms/{name}", [f"deliveries/{file.name}" for file in offer.files], on)
+        for on, listing in find(project, topic, table, [day(n + 1) for n in range(DAYS)]).items():
+            admin.push(project, f"kms/{name}", [f"deliveries/{file.name}" for file in listing.files], on)
     warehouses = {"direct": direct}
     for name in ("prod", "dev"):
         file = shutil.copytree(direct.root, tmp_path / name) / "topics" / "kms.yaml"

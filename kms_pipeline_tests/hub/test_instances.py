@@ -2,7 +2,7 @@
 
 import shutil
 
-from kms_pipeline.runner import hub_admin
+from kms_pipeline.hub import admin
 from kms_pipeline_tests.feed import day, loaded, problem
 from kms_pipeline_tests.hub.team import NOTES, PROD
 
@@ -195,8 +195,8 @@ def test_of_full_deliveries_the_newest_counts_and_a_skipped_day_stays_out(team):
 def test_reference_files_and_days_without_a_delivery_load_as_they_would_directly(team):
     team.apply(NOTES + "    days: any\n  codes: {file: codes.csv, columns: {code: text}}\n")
     codes = str(team.hub.write("deliveries/codes.csv", "code\nA\n"))
-    assert hub_admin.push(team.project, "t/codes", [codes], day(1))
-    assert not hub_admin.push(team.project, "t/codes", [codes], day(2))
+    assert admin.push(team.project, "t/codes", [codes], day(1))
+    assert not admin.push(team.project, "t/codes", [codes], day(2))
     team.push("notes", 2, "id,text", "1,a")
     prod, direct = team.instance("prod"), team.direct()
     for warehouse in (prod, direct):

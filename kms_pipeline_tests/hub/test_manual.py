@@ -12,7 +12,7 @@ from kms_pipeline import build_definitions
 from kms_pipeline_tests.feed import KMS, day
 from kms_pipeline_tests.hub.team import NOTES
 
-MANUAL = Path(__file__).parents[2] / "docs" / "hub.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "how-to" / "hub.md"
 
 
 def test_the_commands_of_the_how_to_run_and_print_what_it_shows(team, tmp_path):

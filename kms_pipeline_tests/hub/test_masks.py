@@ -6,7 +6,7 @@ from datetime import date
 import psycopg2
 import pytest
 
-from kms_pipeline.runner import hub_admin
+from kms_pipeline.hub import admin
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline_tests.feed import day, loaded
 
@@ -125,7 +125,7 @@ def test_a_filter_that_fails_shows_its_value_to_the_owner_alone(team):
     assert "could not be filtered" in failure
     assert "Rumpel" not in failure + str(refused.value)
     with pytest.raises(KmsError, match="Rumpel"):
-        hub_admin.status(team.project)
+        admin.status(team.project)
 
 
 def test_a_column_added_later_is_null_and_masks_stay_the_same(team):

@@ -1,6 +1,6 @@
 """Plants faults in real and synthetic series, and counts what the forecasts find.
 
-Run as a module, it prints the tables of docs/forecasts.md.
+Run as a module, it prints the tables of docs/explanation/forecasts.md.
 """
 
 import math

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from kms_pipeline.layers import undo
+from kms_pipeline.tables import undo
 from kms_pipeline_tests.feed import day, loaded
 from kms_pipeline_tests.runner.model import BAD, HEADERS, SPEC, Model
 

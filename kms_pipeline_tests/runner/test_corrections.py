@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from kms_pipeline.runner.load import Listener
 from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.steps.base import Listener
 from kms_pipeline_tests.feed import day, loaded, problem
 
 TREES = """

@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from kms_pipeline.planning.planner import with_back_off
+from kms_pipeline.planning.request import Request, steps_of
 from kms_pipeline.runner.dry_run import dry_run
-from kms_pipeline.runner.request import Request, steps_of
-from kms_pipeline.runner.survey import with_back_off
 from kms_pipeline_tests.feed import day, loaded, problem
 
 TWO_TABLES = """

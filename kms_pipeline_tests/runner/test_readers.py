@@ -1,6 +1,6 @@
 """What has read a corrected day: later topics, custom code and rules across tables."""
 
-from kms_pipeline.runner.survey import with_back_off
+from kms_pipeline.planning.planner import with_back_off
 from kms_pipeline_tests.feed import day, loaded
 from kms_pipeline_tests.runner.test_corrections import TREES, three_days
 

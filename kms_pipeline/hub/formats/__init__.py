@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from kms_pipeline.spec.errors import KmsError
-from kms_pipeline.warehouse.migrations import create_schema
-from kms_pipeline.warehouse.session import Session
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.migrations import create_schema
 
 STEPS = sorted(Path(__file__).parent.glob("[0-9]*.sql"))
 

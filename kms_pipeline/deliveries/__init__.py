@@ -1,1 +1,0 @@
-"""Find, archive, read and parse deliveries. Nothing here writes to the warehouse."""

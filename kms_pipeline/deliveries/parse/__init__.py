@@ -1,6 +1,0 @@
-"""Turns one local file into typed rows and rejects."""
-
-from kms_pipeline.deliveries.parse.batch import Batch, Reject
-from kms_pipeline.deliveries.parse.reading import Reading, header_names, read
-
-__all__ = ["Batch", "Reading", "Reject", "header_names", "read"]

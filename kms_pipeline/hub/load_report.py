@@ -1,0 +1,54 @@
+"""Tells a hub which of its batches are loaded, and which of their rows were rejected."""
+
+from contextlib import suppress
+from datetime import date
+
+from kms_pipeline.hub.batches import Batches
+from kms_pipeline.hub.connection import HubRefusal, batches_of
+from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.workflows import Graph, Workflow, digest
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import read_log
+from kms_pipeline.state.versions import PULLED_ENDING
+
+
+def report_to_hubs(session: Session, project: Project, graph: Graph) -> None:
+    """Compares the log with what the hub has heard, and so makes up for a report lost to a kill or outage.
+
+    Until then the hub keeps the rows. No load fails for it, because a correction needs no hub.
+    """
+    with suppress(KmsError):
+        for stage in graph.values():
+            if stage.kind == "stage" and stage.enabled and graph.topic.hub_of(stage.table):
+                with suppress(HubRefusal), batches_of(project, stage) as batches:
+                    _report(session, batches, stage, graph.layer("raw", stage))
+
+
+def _report(session: Session, batches: Batches, stage: Workflow, raw: Workflow) -> None:
+    heard = batches.acknowledged()
+    log = read_log(session, [stage, raw], min(heard, default=date.max))
+    for day, batch in heard.items():
+        entries = log[stage, day], log[raw, day]
+        state = digest([(entry.status, entry.updated) for entry in entries])
+        if state != batch.state and any(entry.loaded or entry.status == "failed" for entry in entries):
+            loaded = log[raw, day].loaded
+            batches.report(day, state, _errors(session, stage, day, loaded=loaded), loaded=loaded)
+
+
+def _errors(session: Session, stage: Workflow, day: date, *, loaded: bool) -> dict[int, str]:
+    """By `_hub_id`. While a day has not loaded, those of its failed attempt count."""
+    return dict(
+        session.rows(
+            """
+            SELECT line, concat_ws(': ', column_name, reason) FROM etl.rejects
+            WHERE (topic, table_name, data_date) = (:topic, :table, :day) AND file LIKE '%' || :ending
+              AND (loaded OR NOT :loaded)
+            """,
+            topic=stage.topic.name,
+            table=stage.subtopic,
+            day=day,
+            ending=PULLED_ENDING,
+            loaded=loaded,
+        )
+    )

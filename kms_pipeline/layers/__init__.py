@@ -1,1 +1,0 @@
-"""Statements for stage, raw, history, refined and undo. They return counts and never commit."""

@@ -1,0 +1,163 @@
+"""Detects from its first lines how a delimited file is laid out: dialect, titles, header and width."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from kms_pipeline.parse import limits
+from kms_pipeline.parse.formats.dialect import LINE, Dialect
+from kms_pipeline.parse.formats.text import line_ends
+from kms_pipeline.parse.header import Header, filled_width, usual_width
+from kms_pipeline.spec.errors import DeliveryError
+from kms_pipeline.spec.format import Format
+
+NO_DELIMITER = "\x1f"
+"""For a file of one column, whose values may hold commas."""
+
+_DELIMITERS = ",;\t|"
+_RARE_DELIMITERS = "~^:\x01 "
+_SAMPLE_ROWS = limits.MAX_TITLE_ROWS + 20
+_SEP_LINE = re.compile(rb'"?sep=([^\r\n\x80-\xff])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
+
+_dialect = lru_cache(Dialect)  # Each compiles its patterns once.
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    first_line: int
+    """Where the rows begin."""
+    width: int
+    """The number of fields of a row."""
+    named: int
+    """Fields past this many come from separators at the end of the line, and must be empty."""
+    names: list[str]
+    positions: dict[str, int]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    dialect: Dialect
+    rows: list[list[str]]
+    """The first ones that are not blank."""
+    spans: list[tuple[int, int]]
+    faults: int
+
+    @classmethod
+    def of(cls, data: bytes, start: int, dialect: Dialect) -> "_Sample":
+        rows: list[list[str]] = []
+        spans, faults = [], 0
+        while len(rows) + faults < _SAMPLE_ROWS and (line := LINE.match(data, start)):
+            record = dialect.split(data, start, limits.MAX_FILE_COLUMNS + 1)
+            fields, end = record or ([], line.end())
+            faults += record is None
+            if any(field.strip() for field in fields):
+                rows.append([field.decode(errors="replace") for field in fields])
+                spans.append((start, end))
+            start = end
+        return cls(dialect, rows, spans, faults)
+
+    @property
+    def evenness(self) -> tuple[int, int]:
+        """How many rows have the most common width of two or more, and that width."""
+        widths = Counter(len(row) for row in self.rows if len(row) > 1)
+        return max(((count, width) for width, count in widths.items()), default=(0, 1))
+
+
+def detect(data: bytes, header: Header, format_: Format) -> Layout | None:
+    """The layout of a file that starts with these lines; None if they are all blank."""
+    sep_line = _SEP_LINE.match(data)
+    start = sep_line.end() if sep_line else 0
+    given = format_.delimiter or (sep_line and sep_line[1].decode())
+    delimiters = [given] if given else [one for one in _DELIMITERS if one.encode() in data] + [NO_DELIMITER]
+    sample = _best(data, start, delimiters, header, format_)
+    if not given and header.columns and format_.header and not _has_header(sample, header):
+        rare = [one for one in _RARE_DELIMITERS if one.encode() in data]
+        other = _best(data, start, [*rare, NO_DELIMITER], header, format_)
+        sample = other if _has_header(other, header) else sample
+    if not sample.rows and sample.faults:
+        raise DeliveryError(
+            f"{header.file}:1: a quote is not closed, or text follows it. If quotes are ordinary "
+            'characters in this file, give the table format: {quote: ""}.'
+        )
+    if not sample.rows:
+        return None
+    if format_.header:
+        return _with_header(data, sample, header)
+    width = Counter(map(len, sample.rows)).most_common(1)[0][0]
+    named = min(width, max(usual_width(sample.rows), len(header.columns)))
+    return Layout(sample.dialect, 1 + bool(sep_line), width, named, [], header.by_position(named))
+
+
+def _has_header(sample: _Sample, header: Header) -> bool:
+    return any(header.rank(row)[0] for row in sample.rows)
+
+
+def _with_header(data: bytes, sample: _Sample, header: Header) -> Layout:
+    index = header.locate(sample.rows)
+    names, rows = sample.rows[index], sample.rows[index + 1 :]
+    line, first_line = (len(line_ends(data[:at] + b" ")) + 1 for at in sample.spans[index])
+    positions = header.settle(names, line)
+    header.skip_titles(sample.rows[:index], names, line)
+    # Separators at the end of a line count only if most rows agree on them. In a single row they may
+    # as well come from a value that lacks its quotes, and has pushed the others on.
+    named, width = filled_width(names), len(names)
+    for usual, count in Counter(map(len, rows)).most_common(1):
+        extras = sum(filled_width(row) > named for row in rows if len(row) == usual)
+        if usual >= named and count > len(rows) / 2 and extras < count / 2:
+            width = usual
+        elif usual == width and extras >= count / 2:
+            header.note("a column with no name is not loaded.")
+            named = width
+    return Layout(sample.dialect, first_line, width, named, names, positions)
+
+
+def _best(data: bytes, start: int, delimiters: list[str], header: Header, format_: Format) -> _Sample:
+    samples = [_with_quoting(data, start, delimiter, format_) for delimiter in delimiters]
+
+    def merit(sample: _Sample) -> tuple[object, ...]:
+        count, width = sample.evenness
+        if not format_.header:
+            return width == len(header.columns), count, width
+        if not sample.rows:
+            return ()
+        names = sample.rows[header.locate(sample.rows)]
+        if header.columns:
+            is_single = len(names) == 1
+            return header.rank(names), len(names), is_single and sample.dialect.delimiter == NO_DELIMITER
+        # One column whose values hold commas has none in its first line, and a title is followed by names.
+        has_names = names is sample.rows[0] or not any(re.fullmatch(r"[-\d. ]+", name) for name in names)
+        is_table = has_names and (names is sample.rows[0] or count > len(sample.rows) / 2)
+        return (
+            (count, width, False) if is_table and count else (0, 0, sample.dialect.delimiter == NO_DELIMITER)
+        )
+
+    return max(samples, key=merit)
+
+
+def _with_quoting(data: bytes, start: int, delimiter: str, format_: Format) -> _Sample:
+    quote = '"' if format_.quote is None else format_.quote
+    sample = _Sample.of(data, start, _dialect(delimiter, quote, (format_.escape or "").replace(quote, "")))
+    if format_.quote is None and any(cell.startswith("'") for row in sample.rows for cell in row):
+        other = _Sample.of(data, start, replace(sample.dialect, quote="'"))
+        if _needs_apostrophes(data, sample, other):
+            sample = other
+    if format_.escape is None and sample.dialect.quote and f"\\{sample.dialect.quote}".encode() in data:
+        other = _Sample.of(data, start, replace(sample.dialect, escape="\\"))
+        if other.faults < sample.faults or (
+            other.faults == sample.faults and other.evenness > sample.evenness
+        ):
+            sample = other
+    return sample
+
+
+def _needs_apostrophes(data: bytes, sample: _Sample, other: _Sample) -> bool:
+    """Apostrophes are quotes only if they wrap the header's names, or make uneven rows even."""
+    if other.faults or not other.rows:
+        return False
+    first = sample.rows[0]
+    if all(len(cell) > 1 and cell[0] == cell[-1] == "'" for cell in first if cell):
+        return True
+    uneven, still_uneven = (len(one.rows) - one.evenness[0] for one in (sample, other))
+    return still_uneven < uneven and b'"' not in data

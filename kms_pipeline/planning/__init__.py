@@ -1,0 +1,1 @@
+"""Decides what to run. It reads the spec, the log and the sources, and never writes."""

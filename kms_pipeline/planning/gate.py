@@ -1,0 +1,73 @@
+"""The gate: whether a workflow may run for a day. Pure functions of the spec and the log."""
+
+from collections.abc import Iterator, Mapping
+from datetime import date
+
+from kms_pipeline.spec.topic import ONE_DAY
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.state.log import Log, Step
+
+
+def first_unmet(
+    graphs: Mapping[str, Graph], log: Log, workflow: Workflow, day: date, *, filling_in: bool = False
+) -> Step | None:
+    """The step that this one waits for, earlier days first. None if the gate is open.
+
+    A step that is `filling_in` behind later ones waits for its own prior day only: the replay restores the
+    order within its group, and other groups have gone on without it.
+    """
+    return next(
+        (step for step in _needs(graphs, log, workflow, day, filling_in) if step[0].is_due(step[1])), None
+    )
+
+
+def _needs(
+    graphs: Mapping[str, Graph], log: Log, workflow: Workflow, day: date, filling_in: bool
+) -> Iterator[Step]:
+    topic, prior = workflow.topic, day - ONE_DAY
+    graph = graphs[topic.name]
+    if topic.prior_day != "none":
+        # A stale day is loaded, and its replay will put the later days right. Custom code has no replay.
+        if workflow.kind in ("python", "command") and not log[workflow, prior].fresh:
+            yield workflow, prior
+        if not log[workflow, day].loaded:
+            earlier = graph.values() if topic.prior_day == "topic" and not filling_in else [workflow]
+            yield from ((other, prior) for other in earlier if not log[other, prior].loaded)
+    same_day = [other for name in topic.after for other in graphs[name].values()]
+    same_day += [graph[name] for name in workflow.depends_on]
+    yield from ((other, day) for other in same_day if not log[other, day].fresh)
+
+
+def is_idle(graph: Graph, log: Log, workflow: Workflow, day: date) -> bool:
+    """Whether a raw or refined workflow has nothing to do, because nothing is delivered on that day."""
+    if workflow.kind not in ("raw", "refined"):
+        return False
+    if workflow.kind == "raw":
+        return log[graph.layer("stage", workflow), day].idle
+    writers = [
+        graph[f"raw/{table}"] for table in (workflow.subtopic, *graph.topic.embryo_makers(workflow.subtopic))
+    ]
+    return all(log[raw, day].idle or not raw.is_due(day) for raw in writers)
+
+
+def has_reached_raw(graph: Graph, log: Log, stage: Workflow, day: date) -> bool:
+    """Whether raw holds the delivery that is staged. It may be stale all the same, for what it has read."""
+    raw = log[graph.layer("raw", stage), day]
+    return raw.fresh or (raw.loaded and raw.version == log[stage, day].version)
+
+
+def takes_redelivery(graph: Graph, log: Log, stage: Workflow, day: date) -> bool:
+    """Whether other bytes for a day that is staged load unasked."""
+    entry = log[stage, day]
+    if not entry.observed or not entry.observed.resent:
+        return False
+    return (
+        graph.topic.redelivery == "apply"
+        or (entry.version is not None and entry.version.skip in ("missed", "idle"))
+        or not has_reached_raw(graph, log, stage, day)
+        or any(
+            log[other, day].status == "failed"
+            for other in graph.values()
+            if stage.name in graph.upstream[other.name]
+        )
+    )

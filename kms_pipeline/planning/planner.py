@@ -1,0 +1,182 @@
+"""Gathers what a plan needs from outside: the log, the sources, past failures and the tables' shapes."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC, date, datetime, timedelta
+
+from kms_pipeline.planning.gate import takes_redelivery
+from kms_pipeline.planning.plan import Blocker, Planned, plan
+from kms_pipeline.sources.hub import listings_of
+from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.topic import days_between
+from kms_pipeline.spec.workflows import Graph, Workflow, digest
+from kms_pipeline.sql.locks import topic_is_busy
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.attempts import KILLED, RetryState, read_retry_states
+from kms_pipeline.state.log import Step, last_source_state_before, last_update_of_inputs, read_open_log
+from kms_pipeline.state.versions import IDLE, InputVersion
+from kms_pipeline.storage.listing import Listing, settled
+from kms_pipeline.tables.shapes import ShapeError, pending_changes
+
+Retry = Callable[["Planner", Step, RetryState], bool]
+"""Whether a step that has failed is to be tried again now."""
+
+_LISTED_AHEAD = timedelta(days=30)
+
+
+def inputs_of(session: Session, graph: Graph, workflow: Workflow, day: date, etag: str) -> str:
+    """Changes with the spec, the delivery or whatever the step reads, and then retries start afresh."""
+    read = None if workflow.kind == "stage" else last_update_of_inputs(session, workflow, day)
+    return digest([graph.fingerprint, etag, read and read.timestamp()])
+
+
+def never(*_: object) -> bool:
+    return False
+
+
+def back_off(failures: int) -> timedelta:
+    """The pause after so many in a row: none after the first, then 1, 4, 16 and at most 60 minutes."""
+    return timedelta(minutes=min(4 ** (failures - 2), 60) if failures > 1 else 0)
+
+
+def with_back_off(planner: "Planner", step: Step, retry_state: RetryState) -> bool:
+    """The sensor's rule: at once if the inputs have changed, else a few times for a fault that may pass."""
+    workflow, day = step
+    etag = ""
+    if workflow.kind == "stage":
+        listing = planner.listing(workflow, day)
+        etag = listing.etag if isinstance(listing, Listing) else ""
+    if retry_state.inputs != inputs_of(
+        planner.session, planner.project.graphs[workflow.topic.name], workflow, day, etag
+    ):
+        return True
+    pause = back_off(retry_state.tries)
+    return (
+        retry_state.retryable
+        and retry_state.tries <= workflow.topic.retries
+        and (not pause or planner.now >= retry_state.at + pause)
+    )
+
+
+def without_delivery(stage: Workflow, day: date, listing: Listing, now: datetime) -> InputVersion | Blocker:
+    """What becomes of a day whose delivery is not whole: it is skipped, awaited or late."""
+    table, overdue = stage.table, now >= stage.topic.deadline_of(day)
+    if not listing.files:
+        if "any" in table.days and (overdue or not stage.topic.deadline):
+            return IDLE
+        if table.missing == "skip" and overdue:
+            return InputVersion(skip="missed", reason="no delivery came by the deadline")
+    growing = listing.files and not table.ready
+    return "late" if overdue and not growing else "waiting", listing.waits_for or ""
+
+
+class Planner:
+    """One look at these topics. Topics that they run `after` are read too, and count as not asked for."""
+
+    def __init__(
+        self,
+        session: Session,
+        project: Project,
+        graphs: Iterable[Graph],
+        *,
+        until: date | None = None,
+        retry: Retry = never,
+        now: datetime | None = None,
+        patient: bool = False,
+        met: Mapping[Step, Blocker] | None = None,
+    ) -> None:
+        """A `patient` survey takes a few seconds to see whether a young file still grows.
+
+        `met` is what runs have just met: they know best why their own steps did not load.
+        """
+        self.session, self.project, self.now = session, project, now or datetime.now(UTC)
+        self._retry, self._patient, self._met = retry, patient, met or {}
+        self.asked = {graph.topic.name for graph in graphs}
+        needed = set(self.asked)
+        for name, graph in reversed(project.graphs.items()):
+            needed.update(graph.topic.after if name in needed else ())
+        self.graphs = {name: graph for name, graph in project.graphs.items() if name in needed}
+        self.last_days = {
+            name: min(g.topic.last_due_day(self.now), until or date.max) for name, g in self.graphs.items()
+        }
+        self.log = read_open_log(session, self.graphs.values())
+        self.retry_states = read_retry_states(session, self.graphs.values())
+        self._listings: dict[Step, Listing | KmsError] = {}
+        self._mismatches: dict[Workflow, str | None] = {}
+
+    def steps(self) -> Iterator[Planned]:
+        """Lazily: a source is listed only when the plan gets to it."""
+        planned = plan(self.graphs, self.log, self.last_days, self._blocker)
+        return (step for step in planned if step.workflow.topic.name in self.asked)
+
+    def resent(self) -> list[Step]:
+        """The loaded days whose source holds other bytes by now, and that wait to be asked for."""
+        return sorted(
+            (
+                (stage, day)
+                for (stage, day), entry in self.log.entries.items()
+                if stage.topic.name in self.asked
+                and entry.loaded
+                and entry.observed
+                and entry.observed.resent
+                if not takes_redelivery(self.graphs[stage.topic.name], self.log, stage, day)
+            ),
+            key=lambda step: step[1],
+        )
+
+    def listing(self, stage: Workflow, day: date) -> Listing | KmsError:
+        if (stage, day) not in self._listings:
+            days = days_between(day, max(day, min(day + _LISTED_AHEAD, self.last_days[stage.topic.name])))
+            try:
+                listings = listings_of(self.project, stage, days)
+                listings = (
+                    settled(self.project, stage.topic, stage.table, listings) if self._patient else listings
+                )
+                self._listings |= {(stage, found): listing for found, listing in listings.items()}
+            except KmsError as error:
+                self._listings |= dict.fromkeys(((stage, other) for other in days), error)
+        return self._listings[stage, day]
+
+    def _blocker(self, workflow: Workflow, day: date) -> Blocker | None:
+        topic, retry_state = workflow.topic.name, self.retry_states.get((workflow, day))
+        if (workflow, day) in self._met:
+            return self._met[workflow, day]
+        if retry_state and retry_state.error is None and topic_is_busy(self.session, topic):
+            return "running", ""
+        if retry_state and not (topic in self.asked and self._retry(self, (workflow, day), retry_state)):
+            return "failed", retry_state.error or KILLED
+        if workflow.kind in ("stage", "raw") and (mismatch := self._mismatch(workflow)):
+            return "failed", mismatch
+        found = self._delivery(workflow, day) if workflow.kind == "stage" else None
+        if topic not in self.asked and (not found or found[0] == "idle"):
+            return "pending", f"run its topic with: kms run {topic}"
+        return found
+
+    def _mismatch(self, workflow: Workflow) -> str | None:
+        raw = self.graphs[workflow.topic.name].layer("raw", workflow)
+        if raw not in self._mismatches:
+            problems = pending_changes(self.session, raw, self.project.settings.undo_days).problems
+            self._mismatches[raw] = str(ShapeError(raw, problems)) if problems else None
+        return self._mismatches[raw]
+
+    def _delivery(self, stage: Workflow, day: date) -> Blocker | None:
+        entry, graph = self.log[stage, day], self.graphs[stage.topic.name]
+        if entry.loaded or (entry.version and not entry.idle):
+            return None
+        if stage.is_day_off(day):
+            return "idle", ""
+        if any(graph[name].is_due(day) and not self.log[graph[name], day].fresh for name in stage.depends_on):
+            return None  # The file may be the work of a download that has yet to run.
+        listing = self.listing(stage, day)
+        if isinstance(listing, KmsError) or not listing.waits_for:
+            return None  # The run meets the outage too, which logs it as a failure.
+        if (
+            stage.table.is_reference_file
+            and not listing.files
+            and last_source_state_before(self.session, stage, day)
+        ):
+            return None
+        disposition = without_delivery(stage, day, listing, self.now)
+        if isinstance(disposition, InputVersion):
+            return ("idle", "") if disposition == IDLE else None
+        return disposition

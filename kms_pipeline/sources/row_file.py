@@ -1,0 +1,101 @@
+"""A query's rows as a file for the archive."""
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import date, time
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+ENDING = ".parquet"
+_ARROW_TYPES: dict[type, pa.DataType] = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
+_MOST_DIGITS = 76
+_READS_AS_THOUSANDS = r"^-?[0-9]{1,3}\.[0-9]{3}$"
+
+
+def write_rows(file: Path, names: Sequence[str], batches: Iterable[Sequence[Sequence[Any]]]) -> None:
+    """Values are kept as their exact text: a driver tells neither a column's type nor a number's scale.
+
+    As text, though, the number 1.234 would be read as 1234 next to a text column with decimal commas.
+    A column that holds such a number gets a number's type, in a second pass, when its scale is known.
+    """
+    texts = pa.schema([(name, pa.string()) for name in names])
+    surveys = [_Survey() for _ in names]
+    with pq.ParquetWriter(file, texts, compression="zstd") as writer:
+        for rows in batches:
+            columns = zip(surveys, zip(*rows, strict=True), strict=True)
+            writer.write_table(pa.table([planner.spell(values) for planner, values in columns], schema=texts))
+    typed = pa.schema([(name, planner.column_type) for name, planner in zip(names, surveys, strict=True)])
+    if typed != texts:
+        with (
+            pq.ParquetFile(file.rename(file.with_suffix(".texts"))) as first,
+            pq.ParquetWriter(file, typed, compression="zstd") as writer,
+        ):
+            for group in range(first.num_row_groups):
+                writer.write_table(first.read_row_group(group).cast(typed))
+
+
+class _Survey:
+    """What one column has held so far."""
+
+    def __init__(self) -> None:
+        self._kinds: set[type] = set()
+        self._is_doubtful = False
+        self._is_plain = True
+        self._length = self._scale = 0
+
+    def spell(self, values: Sequence[Any]) -> pa.Array:
+        kinds = set(map(type, values)) - {type(None)}
+        self._kinds |= kinds
+        texts = _texts(values, kinds)
+        if kinds and kinds <= {int, float, Decimal}:
+            self._is_doubtful |= pc.any(pc.match_substring_regex(texts, _READS_AS_THOUSANDS)).as_py()
+            self._is_plain &= not pc.any(pc.match_substring_regex(texts, "[a-zA-Z]")).as_py()
+            lengths, points = pc.binary_length(texts), pc.find_substring(texts, ".")
+            decimals = pc.filter(pc.subtract(lengths, points), pc.greater_equal(points, 0))
+            self._length = max(self._length, pc.max(lengths).as_py())
+            self._scale = max(self._scale, (pc.max(decimals).as_py() or 1) - 1)
+        return texts
+
+    @property
+    def column_type(self) -> pa.DataType:
+        if not self._is_doubtful or not self._kinds <= {int, float, Decimal}:
+            return pa.string()
+        if self._kinds == {float}:
+            return pa.float64()
+        fits = self._is_plain and self._length + self._scale <= _MOST_DIGITS
+        return pa.decimal256(_MOST_DIGITS, self._scale) if fits else pa.string()
+
+
+def _texts(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    """The usual columns are spelled by Arrow, as `_text` would, without a call for each value."""
+    if kinds in ({str}, {int}, {bool}):
+        with suppress(OverflowError):
+            return pa.array(values, _ARROW_TYPES[next(iter(kinds))]).cast(pa.string())
+    if kinds == {Decimal}:
+        return pa.array([None if value is None else f"{value:f}" for value in values], pa.string())
+    return pa.array([_text(value) for value in values], pa.string())
+
+
+def _text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    match value:
+        case bool():
+            return "true" if value else "false"
+        case int():
+            return str(value)
+        case Decimal():
+            return f"{value:f}"
+        case date() | time():
+            return value.isoformat()
+        case bytes() | bytearray() | memoryview():
+            return "\\x" + value.hex()
+        case dict() | list():
+            return json.dumps(value, default=_text, ensure_ascii=False)
+    return str(value)

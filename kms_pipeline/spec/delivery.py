@@ -1,0 +1,62 @@
+"""The options that say where and when a table's deliveries arrive."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from kms_pipeline.spec.format import Format
+from kms_pipeline.spec.hub import Source
+from kms_pipeline.spec.options import (
+    Many,
+    OptionError,
+    Options,
+    Sql,
+)
+
+DayName = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun", "any"]
+WEEKDAYS: tuple[DayName, ...] = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+DATE_FIELD = re.compile(r"\{date(?::([^{}]+))?\}")
+
+
+def _pattern(value: str) -> str:
+    if not value or re.search("[{}]", DATE_FIELD.sub("", value)):
+        raise ValueError(f"'{value}' is no name pattern. The day is written as {{date}} or {{date:%Y%m%d}}.")
+    return value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
+Weekday = Annotated[DayName, BeforeValidator(_lower)]
+
+
+class Query(Options):
+    url: str
+    sql: Sql
+
+
+class Delivery(Options):
+    file: Pattern | None = None
+    ready: Pattern | None = None
+    query: Query | None = None
+    source: Source | None = None
+    missing: Literal["wait", "skip"] = "wait"
+    days: Many[Weekday] = Field(WEEKDAYS, min_length=1)
+    format: Format = Field(default_factory=Format)
+
+    @property
+    def is_reference_file(self) -> bool:
+        return self.file is not None and not DATE_FIELD.search(self.file)
+
+    @model_validator(mode="after")
+    def _check_delivery(self) -> Self:
+        if self.file and self.query:
+            raise OptionError("give 'file' or 'query', not both", "query")
+        if self.ready and not self.file:
+            raise OptionError("'ready' goes with 'file'", "ready")
+        if "any" in self.days and (len(self.days) > 1 or self.query):
+            raise OptionError("'any' stands alone, and for a table with 'file'", "days")
+        return self

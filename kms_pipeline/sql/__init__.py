@@ -1,0 +1,1 @@
+"""Connections to PostgreSQL, locks, quoting of values, and DDL."""

@@ -1,0 +1,126 @@
+"""Where a project's warehouse is, and connections to it."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import psycopg2
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from kms_pipeline import cluster
+from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
+from kms_pipeline.sql.session import Session
+
+if TYPE_CHECKING:  # The child process of a `python` workflow connects without reading the spec.
+    from kms_pipeline.spec.project import Project
+
+OLDEST_SERVER = 15
+
+# A killed client must free its locks soon, and an idle one must keep them.
+_ON_CONNECT = """
+    SET client_encoding = 'UTF8'; SET standard_conforming_strings = on;
+    SET DateStyle = 'ISO, YMD'; SET TimeZone = 'UTC'; SET extra_float_digits = 1;
+    SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0;
+    SET tcp_keepalives_idle = 60; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 6;
+    SET client_min_messages = error; SET jit = off;
+    DO $$ BEGIN
+        SET client_connection_check_interval = '500ms';
+    EXCEPTION WHEN invalid_parameter_value THEN  -- not on every operating system
+    END $$
+"""
+_CONNECT_DEFAULTS = {"connect_timeout": "10", "application_name": "kms", "keepalives_idle": "60"}
+
+
+def driver_url(text: str) -> URL:
+    """A PostgreSQL URL as people write it, for psycopg2."""
+    # An "@" in a password that nobody escaped would be read as part of the host, and printed as such.
+    text = re.sub(
+        r"(?<=://)[^?]*(?=@)", lambda match: match[0].replace("@", quote("@")), text.strip(), count=1
+    )
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres") or "@" in (url.host or ""):
+        raise UsageError(
+            "The warehouse's URL should look like postgresql://user:password@host:5432/database. "
+            "In a password, write @ as %40, / as %2F, ? as %3F and % as %25."
+        )
+    return url.set(drivername="postgresql+psycopg2")
+
+
+def engine_for(text: str) -> Engine:
+    url = driver_url(text)
+    engine = create_engine(
+        url.update_query_dict({**_CONNECT_DEFAULTS, **url.query}),
+        isolation_level="AUTOCOMMIT",
+        pool_pre_ping=True,
+        pool_use_lifo=True,
+        max_overflow=-1,
+        use_native_hstore=False,
+    )
+    event.listen(engine, "connect", _set_up)
+    return engine
+
+
+class Warehouse:
+    """The configured server, or else the project's private cluster. It connects when first used."""
+
+    def __init__(self, project: "Project") -> None:
+        self.project = project
+        self._engine: Engine | None = None
+        self._creating = threading.Lock()
+
+    @property
+    def url(self) -> str:
+        """With its password. Asking for it starts the private cluster, if that is the warehouse."""
+        return self.project.settings.warehouse or cluster.start(self.project.state_dir)
+
+    @property
+    def engine(self) -> Engine:
+        with self._creating:
+            if self._engine is None:
+                self._engine = engine_for(self.url)
+            return self._engine
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        with self._connect() as connection:
+            session = Session(connection)
+            try:
+                yield session
+            finally:
+                if not session.is_reusable:
+                    connection.invalidate()
+
+    def close(self) -> None:
+        if self._engine:
+            self._engine.dispose()
+
+    def _connect(self) -> Connection:
+        try:
+            try:
+                return self.engine.connect()
+            except DBAPIError:
+                if self.project.settings.warehouse:
+                    raise
+                cluster.start(self.project.state_dir)
+                return self.engine.connect()
+        except (DBAPIError, psycopg2.Error) as error:
+            reason = str(getattr(error, "orig", error)).strip().splitlines()[0]
+            raise TransientError(
+                f"Cannot reach the warehouse: {reason}. Check that it runs, and its URL "
+                "(KMS_WAREHOUSE_URL, or 'warehouse' in kms.yaml)."
+            ) from None
+
+
+def _set_up(driver: Any, _record: object) -> None:
+    if driver.server_version < OLDEST_SERVER * 10_000:
+        raise KmsError(f"The warehouse needs PostgreSQL {OLDEST_SERVER} or newer.")
+    driver.autocommit = True
+    with driver.cursor() as cursor:
+        cursor.execute(_ON_CONNECT)

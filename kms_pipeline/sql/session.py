@@ -1,0 +1,147 @@
+"""One connection: statements, transactions, time limits, and the server's errors as our own."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, cast
+
+import psycopg2
+from psycopg2.errorcodes import LOCK_NOT_AVAILABLE
+from psycopg2.extensions import connection as DriverConnection
+from psycopg2.extensions import cursor as DriverCursor
+from sqlalchemy import Connection
+
+from kms_pipeline.spec.errors import KmsError, TransientError
+from kms_pipeline.sql.values import bind, literal
+
+# Connection, read-only server, rollback, resources, operator intervention, system error.
+_TRANSIENT = ("08", "25006", "40", "53", "57", "58")
+
+
+class StatementError(KmsError):
+    """The server refused a statement."""
+
+
+class LockedError(TransientError):
+    """Someone else holds a lock for longer than the statement may wait."""
+
+
+class Session:
+    """Outside of `transaction()` each statement commits by itself."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._driver = cast(DriverConnection, connection.connection.dbapi_connection)
+        self._depth = 0
+        self._interruption: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return not self._driver.closed
+
+    def run(self, sql: str, /, **values: object) -> int:
+        """Runs a statement with its `:name` values, and returns the number of rows that it touched."""
+        with self.cursor() as cursor:
+            cursor.execute(_bound(sql, values))
+            return cursor.rowcount
+
+    def rows(self, sql: str, /, **values: object) -> list[tuple[Any, ...]]:
+        with self.cursor() as cursor:
+            cursor.execute(_bound(sql, values))
+            return cursor.fetchall()
+
+    def records(self, sql: str, /, **values: object) -> list[dict[str, Any]]:
+        with self.cursor() as cursor:
+            cursor.execute(_bound(sql, values))
+            names = [column.name for column in cursor.description or ()]
+            return [dict(zip(names, row, strict=True)) for row in cursor]
+
+    def value(self, sql: str, /, **values: object) -> Any:
+        """The first value of the first row, or None."""
+        rows = self.rows(sql, **values)
+        return rows[0][0] if rows else None
+
+    def copy(self, sql: str, file: Any, /, **values: object) -> int:
+        """Runs `COPY ... FROM STDIN` or `TO STDOUT` on a binary file."""
+        with self.cursor() as cursor:
+            cursor.copy_expert(_bound(sql, values), file, size=1 << 20)
+            return cursor.rowcount
+
+    @contextmanager
+    def cursor(self) -> Iterator[DriverCursor]:
+        self.check_interruption()
+        try:
+            with self._driver.cursor() as cursor:
+                yield cursor
+        except psycopg2.Error as error:
+            self.check_interruption()
+            raise _translated(error) from error
+
+    @contextmanager
+    def transaction(self, *, keep: bool = True) -> Iterator[None]:
+        """Inside another one it is a savepoint. With `keep=False` it always rolls back."""
+        begin, commit, rollback = "BEGIN ISOLATION LEVEL READ COMMITTED", "COMMIT", "ROLLBACK"
+        if self._depth:
+            begin, commit, rollback = "SAVEPOINT kms", "RELEASE kms", "ROLLBACK TO kms; RELEASE kms"
+        self.run(begin)
+        self._depth += 1
+        try:
+            yield
+            self.check_interruption()
+        except BaseException:
+            with suppress(psycopg2.Error), self._driver.cursor() as cursor:
+                cursor.execute(rollback)
+            raise
+        else:
+            self.run(commit if keep else rollback)
+        finally:
+            self._depth -= 1
+
+    @contextmanager
+    def planning_without(self, *methods: str) -> Iterator[None]:
+        """Within a transaction, for statements whose best plan is known. A rollback resets it too."""
+        self.run(";".join(f"SET LOCAL enable_{method} = off" for method in methods))
+        yield
+        self.run(";".join(f"SET LOCAL enable_{method} = DEFAULT" for method in methods))
+
+    @contextmanager
+    def time_limit(self, seconds: float | None) -> Iterator[None]:
+        if seconds is None:
+            yield
+            return
+        timer = threading.Timer(seconds, self.interrupt, [f"it ran past its timeout of {seconds:g} s"])
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def interrupt(self, reason: str) -> None:
+        """From another thread: cancels the running statement, and fails all later ones."""
+        self._interruption = reason
+        with suppress(psycopg2.Error):
+            self._driver.cancel()
+
+    def check_interruption(self) -> None:
+        if self._interruption:
+            raise TransientError(self._interruption)
+
+    @property
+    def is_reusable(self) -> bool:
+        return self.is_open and not self._interruption
+
+
+def _bound(sql: str, values: dict[str, object]) -> str:
+    return bind(sql, {name: literal(value) for name, value in values.items()}) if values else sql
+
+
+def _translated(error: psycopg2.Error) -> KmsError:
+    parts = [error.diag.message_primary or " ".join(str(error).split())]
+    parts += [part for part in (error.diag.message_detail, error.diag.message_hint) if part]
+    message = ". ".join(part.rstrip(".") for part in parts)
+    if error.pgcode is None and not isinstance(error, psycopg2.ProgrammingError):
+        return TransientError(f"the connection to the warehouse was lost: {message}")
+    if error.pgcode == LOCK_NOT_AVAILABLE:
+        return LockedError(message)
+    return (TransientError if (error.pgcode or "").startswith(_TRANSIENT) else StatementError)(message)

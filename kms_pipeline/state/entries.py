@@ -1,0 +1,163 @@
+"""Writes `etl.etl_log`."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date
+
+from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import HAS_WORKED, THIS_STEP, Entry, Step, step_values
+from kms_pipeline.state.versions import IDLE, InputVersion, SourceState
+
+# What a day's work leaves in the logs beside its entry.
+_DETAILS = ("monitoring_log", "forecasts", "rejects", "findings", "setbacks")
+
+
+def write_entry(session: Session, workflow: Workflow, day: date, entry: Entry, seconds: float) -> None:
+    """Logs a step as loaded, in the transaction that loaded it."""
+    session.run(
+        """
+        INSERT INTO etl.etl_log AS log (
+            topic, workflow, data_date, subtopic, execution_date, success, status, attempts, seconds,
+            run_id, notes, pin, look, accepted, fingerprint, shown)
+        VALUES (:topic, :workflow, :day, :subtopic, :due, true, :status, 1, :seconds,
+                :run_id, :notes, :version, :observed, :accepted, :fingerprint, :idle)
+        ON CONFLICT (topic, workflow, data_date) DO UPDATE SET
+            (subtopic, execution_date, success, status, seconds, error, run_id, update_date,
+             notes, pin, look, accepted, fingerprint, shown)
+          = (excluded.subtopic, excluded.execution_date, true, excluded.status, excluded.seconds, NULL,
+             excluded.run_id, excluded.update_date, excluded.notes, excluded.pin, excluded.look,
+             excluded.accepted, excluded.fingerprint, excluded.shown),
+            attempts = log.attempts + (log.status <> 'running')::int
+        """,
+        **step_values(workflow, day),
+        subtopic=workflow.subtopic,
+        due=workflow.topic.due_on(day),
+        status=entry.status,
+        seconds=round(seconds, 3),
+        run_id=entry.run_id,
+        notes=entry.notes,
+        version=entry.version and entry.version.to_json(),
+        observed=entry.observed and entry.observed.to_json(),
+        accepted=entry.accepted,
+        fingerprint=workflow.fingerprint,
+        idle=entry.idle,
+    )
+
+
+def write_idle(session: Session, steps: Sequence[Step]) -> None:
+    """Logs days without a delivery as skipped, in bulk."""
+    session.run(
+        """
+        INSERT INTO etl.etl_log AS log (topic, workflow, data_date, subtopic, execution_date, success, status, pin)
+        SELECT *, true, 'skipped', :version
+        FROM unnest(:topics::text[], :names::text[], :days::date[], :subtopics::text[], :dues::date[])
+        ON CONFLICT (topic, workflow, data_date) DO UPDATE
+        SET (success, status, error, pin, update_date) = (true, 'skipped', NULL, excluded.pin, excluded.update_date)
+        WHERE NOT log.success OR log.pin = excluded.pin;
+
+        DELETE FROM etl.setbacks
+        WHERE (topic, workflow, data_date) IN (SELECT * FROM unnest(:topics::text[], :names::text[], :days::date[]))
+        """,
+        version=IDLE.to_json(),
+        topics=[workflow.topic.name for workflow, _ in steps],
+        names=[workflow.name for workflow, _ in steps],
+        days=[day for _, day in steps],
+        subtopics=[workflow.subtopic for workflow, _ in steps],
+        dues=[workflow.topic.due_on(day) for workflow, day in steps],
+    )
+
+
+def write_version(
+    session: Session, stage: Workflow, day: date, version: InputVersion, observed: SourceState | None
+) -> None:
+    """Pins a day that is not loaded, as a rewind leaves it. A loaded day stays as it is."""
+    session.run(
+        f"""
+        INSERT INTO etl.etl_log AS log (
+            topic, workflow, data_date, subtopic, execution_date, success, status, pin, look)
+        VALUES (:topic, :workflow, :day, :subtopic, :due, false, 'rewound', :version, :observed)
+        ON CONFLICT (topic, workflow, data_date) DO UPDATE
+        SET (status, error, pin, look) = ('rewound', NULL, excluded.pin, excluded.look) WHERE NOT log.success;
+        DELETE FROM etl.setbacks WHERE {THIS_STEP}
+        """,
+        **step_values(stage, day),
+        subtopic=stage.subtopic,
+        due=stage.topic.due_on(day),
+        version=version.to_json(),
+        observed=observed and observed.to_json(),
+    )
+
+
+def write_source_state(
+    session: Session, stage: Workflow, day: date, observed: SourceState, *, replacing: SourceState | None
+) -> None:
+    """Loses to a load that has looked since."""
+    session.run(
+        f"UPDATE etl.etl_log SET look = :observed WHERE {THIS_STEP} AND look IS NOT DISTINCT FROM :old",
+        **step_values(stage, day),
+        observed=observed.to_json(),
+        old=replacing and replacing.to_json(),
+    )
+
+
+def remember_accept(session: Session, workflow: Workflow, day: date) -> None:
+    session.run(f"UPDATE etl.etl_log SET accepted = true WHERE {THIS_STEP}", **step_values(workflow, day))
+
+
+def mark_stale(
+    session: Session, workflows: Iterable[Workflow], first: date, last: date = date.max
+) -> list[Step]:
+    """Returns the loaded steps that it touched. Days without a delivery have read nothing, and stay."""
+    marked: list[Step] = []
+    for workflow in workflows:
+        days = session.rows(
+            f"""
+            UPDATE etl.etl_log SET status = 'stale'
+            WHERE topic = :topic AND workflow = :workflow AND data_date BETWEEN :day AND :last
+              AND {HAS_WORKED}
+            RETURNING data_date
+            """,
+            **step_values(workflow, first),
+            last=last,
+        )
+        marked += [(workflow, day) for (day,) in sorted(days)]
+    return marked
+
+
+def mark_outdated(session: Session, raw: Workflow, day: date) -> None:
+    """Stage holds another delivery now than raw has loaded, which may have been none."""
+    session.run(
+        f"UPDATE etl.etl_log SET status = 'stale' WHERE {THIS_STEP} AND success", **step_values(raw, day)
+    )
+
+
+def mark_rewound(session: Session, workflows: Iterable[Workflow], first: date, last: date = date.max) -> None:
+    """Takes these days out of the logs. Their pins stay, so that a repair or a skip outlives a rewind."""
+    for workflow in workflows:
+        since = "topic = :topic AND workflow = :workflow AND data_date BETWEEN :day AND :last"
+        session.run(
+            f"""
+            UPDATE etl.etl_log
+            SET (success, status, error, shown, update_date) = (false, 'rewound', NULL, true, clock_timestamp())
+            WHERE {since};
+            {";".join(f"DELETE FROM etl.{table} WHERE {since}" for table in _DETAILS)}
+            """,
+            **step_values(workflow, first),
+            last=last,
+        )
+
+
+def clear_details(session: Session, workflow: Workflow, day: date) -> None:
+    session.run(
+        ";".join(f"DELETE FROM etl.{table} WHERE {THIS_STEP}" for table in _DETAILS),
+        **step_values(workflow, day),
+    )
+
+
+def mark_shown(session: Session, workflow: Workflow, day: date, entry: Entry) -> None:
+    """Dagster has recorded this entry. If the step has run again meanwhile, it stays to be shown."""
+    session.run(
+        f"UPDATE etl.etl_log SET shown = true WHERE {THIS_STEP} AND NOT shown AND update_date = :updated",
+        **step_values(workflow, day),
+        updated=entry.updated,
+    )

@@ -1,0 +1,80 @@
+"""What a step is given to work with, and what it hands back."""
+
+from dataclasses import dataclass, field
+from datetime import date
+
+from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import Step
+from kms_pipeline.state.metrics import Metrics
+from kms_pipeline.state.rejects import RejectBuffer
+from kms_pipeline.state.versions import InputVersion, SourceState
+from kms_pipeline.storage.archive import Archive
+
+
+class Listener:
+    """Is told about a run's progress, from any of its threads. This base class ignores it."""
+
+    def say(self, line: str) -> None:
+        """Reports a line of output from users' code, or a remark about the run."""
+
+    def progress(self, what: str, done: int, total: int) -> None:
+        """Reports how many steps of a replay are done."""
+
+    def staged(self) -> None:
+        """A delivery has been parsed and copied."""
+
+
+@dataclass(eq=False)
+class Task:
+    """A step that is to run, with what it will log."""
+
+    workflow: Workflow
+    day: date
+    version: InputVersion | None = None
+    observed: SourceState | None = None
+    accepted: bool = False
+    stays_stale: bool = False
+    after_undo: bool = False
+    recount: bool = True
+    """A replay counts a table on its first and last day only: each count reads all the undone rows too."""
+    staging: "Task | None" = None
+    """For raw, the stage task that shares its transaction."""
+    metrics: Metrics = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.buffer = RejectBuffer(self.workflow, self.day)
+
+    @property
+    def step(self) -> Step:
+        return self.workflow, self.day
+
+    @property
+    def skipped(self) -> bool:
+        return self.version is not None and self.version.skip is not None
+
+    @property
+    def with_staging(self) -> list["Task"]:
+        return [self.staging, self] if self.staging else [self]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a step may use. The runner owns the session's transaction."""
+
+    session: Session
+    warehouse: Warehouse
+    graph: Graph
+    run_id: str
+    listener: Listener
+
+    @property
+    def project(self) -> Project:
+        return self.warehouse.project
+
+    @property
+    def archive(self) -> Archive:
+        return Archive(self.project)

@@ -1,0 +1,220 @@
+"""The archive: every delivery's bytes, as TOPIC/TABLE/DAY/CHECKSUM/NAME. Loads read these copies."""
+
+import hashlib
+import posixpath
+import re
+import tempfile
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import date
+from pathlib import Path
+
+from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
+from kms_pipeline.spec.project import Project
+from kms_pipeline.state.versions import Part
+from kms_pipeline.storage import backends
+from kms_pipeline.storage.address import split_name
+from kms_pipeline.storage.base import SourceFile, Storage
+from kms_pipeline.storage.listing import Listing
+
+ABANDONED_SECONDS = 6 * 3600
+
+_PATH = re.compile(r"[^/]+/[^/]+/(?P<day>\d{4}-\d\d-\d\d)/(?P<sha256>[0-9a-f]{64})/[^/]+")
+
+
+class Archive:
+    def __init__(self, project: Project) -> None:
+        self._root = project.root
+        self._location = backends.resolve(project.settings.archive, project.root)
+        self._is_remote = backends.is_url(self._location)
+
+    def store(self, topic: str, table: str, day: date, listing: Listing) -> tuple[Part, ...]:
+        """The offer's files in name order. Those with the same bytes count once."""
+        if not listing.files:
+            return ()
+        # Parts in several folders may share a name, and a reject must still say which one it is from.
+        folder = posixpath.commonpath([posixpath.dirname(file.name) for file in listing.files])
+        parts: dict[str, Part] = {}
+        with backends.visit(listing.files[0].storage) as source:
+            for file in listing.files:
+                name = file.name[len(folder) :].lstrip("/")
+                part = self._store(topic, table, day, name, _steady(source, file))
+                parts.setdefault(part.sha256, part)
+        return tuple(parts.values())
+
+    def store_file(self, topic: str, table: str, day: date, file: str, name: str | None = None) -> Part:
+        """A path or a URL. A relative path starts in the current folder, or else in the project."""
+        location, own_name = self._find(file)
+        with backends.visit(location) as source:
+            found = source.stat([own_name]).get(own_name)
+            if not found:
+                raise UsageError(f"There is no file {source.locate(own_name)}. Check the path.")
+            chunks = _steady(source, found)
+            if archived := _PATH.search(source.locate(own_name)):
+                chunks = _checked(chunks, archived["sha256"], source.locate(own_name))
+            return self._store(topic, table, day, name or posixpath.basename(own_name), chunks)
+
+    @contextmanager
+    def open(self, part: Part) -> Iterator[Path]:
+        """A local file with the part's bytes."""
+        if not self._is_remote:
+            with backends.visit(self._location) as archive:
+                for _ in _verified(archive, part):
+                    pass
+            yield Path(self._location, part.path)
+            return
+        with tempfile.TemporaryDirectory(prefix="kms-") as folder:
+            copy = Path(folder, posixpath.basename(part.path))
+            with (
+                backends.visit(self._location) as archive,
+                _writing(copy.parent.parent),
+                copy.open("wb") as file,
+            ):
+                file.writelines(_verified(archive, part))
+            yield copy
+
+    def has(self, part: Part) -> bool:
+        """Whether a file of the part's size is there. Only `open` reads it."""
+        with backends.visit(self._location) as archive:
+            file = archive.stat([part.path]).get(part.path)
+        return file is not None and file.size == part.size
+
+    def locate(self, part: Part) -> str:
+        with backends.visit(self._location) as archive:
+            return archive.locate(part.path)
+
+    def versions(self, topic: str, table: str, day: date | None = None) -> list[tuple[date, Part]]:
+        """All archived files, by day and then by their arrival in the archive."""
+        glob = f"{topic}/{table}/{day or '*'}/*/*"
+        with backends.visit(self._location) as archive:
+            files = sorted(archive.search([glob])[glob], key=lambda file: file.modified)
+        found = [
+            (date.fromisoformat(match["day"]), Part(_name(file), match["sha256"], file.size, file.name))
+            for file in files
+            if (match := _PATH.fullmatch(file.name)) and not _name(file).startswith(".")
+        ]
+        return sorted(found, key=lambda version: version[0])
+
+    def _find(self, file: str) -> tuple[str, str]:
+        """The place of a file, and its name there."""
+        if self._is_remote:
+            # What `locate` printed has no credentials, so it is read with the archive's own.
+            with backends.visit(self._location) as archive:
+                if file.startswith(archive.locate("")):
+                    return self._location, file.removeprefix(archive.locate(""))
+        location = backends.resolve(file, Path.cwd())
+        if backends.is_url(location):
+            return split_name(location)
+        in_project = Path(backends.resolve(file, self._root))
+        path = in_project if in_project.exists() and not Path(location).exists() else Path(location)
+        return str(path.parent), path.name
+
+    def _store(self, topic: str, table: str, day: date, name: str, chunks: Iterable[bytes]) -> Part:
+        name = name.encode(errors="surrogateescape").decode(errors="replace")
+        digest = hashlib.sha256()
+        with self._draft() as draft, backends.visit(self._location) as archive:
+            with draft.open("xb") as file:
+                for chunk in chunks:
+                    digest.update(chunk)
+                    file.write(chunk)
+                size = file.tell()
+            folder = f"{topic}/{table}/{day}/{digest.hexdigest()}"
+            copies = [f for f in archive.search([f"{folder}/*"])[f"{folder}/*"] if _name(f)[0] != "."]
+            path = copies[0].name if copies else f"{folder}/{posixpath.basename(name).lstrip('.') or 'file'}"
+            if not copies or _sha256(archive.read(path)) != digest.hexdigest():
+                archive.put(draft, path)
+        return Part(name, digest.hexdigest(), size, path)
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        """Where a file grows until its checksum, and so its path, is known."""
+        if self._is_remote:
+            with _writing(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix="kms-") as folder:
+                yield Path(folder, "draft")
+            return
+        draft = Path(self._location, ".incoming", uuid.uuid4().hex)
+        with _writing(Path(self._location)):
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            for other in draft.parent.iterdir():
+                with suppress(OSError):  # Another run may be quicker.
+                    if other.stat().st_mtime < time.time() - ABANDONED_SECONDS:
+                        other.unlink()
+            try:
+                yield draft
+            finally:
+                draft.unlink(missing_ok=True)
+
+
+def checksums_of(listing: Listing) -> tuple[str, ...]:
+    """What `Archive.store` would find, without storing anything."""
+    if not listing.files:
+        return ()
+    with backends.visit(listing.files[0].storage) as source:
+        return tuple(dict.fromkeys(_sha256(_steady(source, file)) for file in listing.files))
+
+
+def _name(file: SourceFile) -> str:
+    return posixpath.basename(file.name)
+
+
+def _sha256(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _steady(source: Storage, file: SourceFile) -> Iterator[bytes]:
+    """The file's bytes, then an error unless it is still the file that was offered."""
+    size = 0
+    with suppress(FileNotFoundError):
+        for chunk in source.read(file.name):
+            size += len(chunk)
+            if size > file.size:
+                break
+            yield chunk
+        if size == file.size and source.stat([file.name]).get(file.name) == file:
+            return
+    raise TransientError(
+        f"{source.locate(file.name)} changed while it was read. It loads once the sender is done with it."
+    )
+
+
+def _verified(archive: Storage, part: Part) -> Iterator[bytes]:
+    location = archive.locate(part.path)
+    try:
+        yield from _checked(archive.read(part.path), part.sha256, location)
+    except FileNotFoundError:
+        raise KmsError(f"The archived file {location} is gone. {_way_out(location)}") from None
+
+
+def _checked(chunks: Iterable[bytes], sha256: str, location: str) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+        yield chunk
+    if digest.hexdigest() != sha256:
+        raise KmsError(
+            f"The archived file {location} is damaged: its checksum has changed. {_way_out(location)}"
+        )
+
+
+def _way_out(location: str) -> str:
+    topic, table, day = location.split("/")[-5:-2]
+    return (
+        "Restore it from a backup, or load a copy from outside the archive with "
+        f"'kms run {topic} --day {day} --only {table} --file FILE'."
+    )
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TransientError(
+            f"Cannot write the archive's copy in {folder}: {error.strerror or error}. "
+            "Make room there, or make it writable."
+        ) from None

@@ -1,0 +1,101 @@
+"""What sources and the archive need of a place that holds files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from kms_pipeline.storage.patterns import NameIndex, head
+
+CHUNK_BYTES = 2**20
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str
+    """Below its place, with slashes."""
+    size: int
+    modified: datetime = field(compare=False)
+    version: str
+    """Changes whenever the bytes may have."""
+    storage: str = field(repr=False)
+    """The location to visit for it. It may hold a password."""
+
+
+class Storage(ABC):
+    """Names are relative to the place. Every fault is a KmsError, unless a method says otherwise."""
+
+    def __init__(self, location: str, label: str) -> None:
+        self.location = location
+        self.label = label
+        """The location without its secrets and options."""
+        self._resources = ExitStack()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def locate(self, name: str) -> str:
+        return name if name.startswith("/") else f"{self.label.rstrip('/')}/{name}"
+
+    @abstractmethod
+    def search(self, globs: Collection[str]) -> dict[str, list[SourceFile]]:
+        """Each glob's files in name order."""
+
+    @abstractmethod
+    def probe(self, globs: Collection[str]) -> dict[str, list[str]]:
+        """After a search, the names in the same folders that match these globs, as far as that is cheap."""
+
+    @abstractmethod
+    def stat(self, names: Collection[str]) -> dict[str, SourceFile]:
+        """Those of the names that are files now."""
+
+    @abstractmethod
+    def exists(self) -> bool:
+        """Whether the place itself is there."""
+
+    @abstractmethod
+    def read(self, name: str) -> Iterator[bytes]:
+        """Raises FileNotFoundError if the file is not there."""
+
+    @abstractmethod
+    def put(self, draft: Path, name: str) -> None:
+        """The file appears whole or not at all."""
+
+
+class Tree(Storage):
+    """A place that is listed folder by folder."""
+
+    def __init__(self, location: str, label: str) -> None:
+        super().__init__(location, label)
+        self._listings: dict[str, NameIndex] = {}
+
+    def search(self, globs: Collection[str]) -> dict[str, list[SourceFile]]:
+        """No folder is listed twice, and none for a name with no star."""
+        names = {glob: self._expand(glob) for glob in globs}
+        files = self.stat({name for found in names.values() for name in found})
+        return {glob: [files[name] for name in found if name in files] for glob, found in names.items()}
+
+    def probe(self, globs: Collection[str]) -> dict[str, list[str]]:
+        return {glob: [file.name for file in files] for glob, files in self.search(globs).items()}
+
+    def _expand(self, glob: str) -> list[str]:
+        if "*" not in glob:
+            return [glob]
+        folder = head(glob)[: head(glob).rfind("/") + 1]
+        step, slash, rest = glob[len(folder) :].partition("/")
+        if folder not in self._listings:
+            self._listings[folder] = NameIndex(self._list(folder))
+        found = [folder + name + slash for name in self._listings[folder].matching(step)]
+        if not slash:
+            return found
+        # A star in a folder's own name would be taken for the pattern's.
+        folders = [name for name in found if "*" not in name]
+        return sorted(name for inner in folders for name in self._expand(inner + rest))
+
+    @abstractmethod
+    def _list(self, folder: str) -> list[str]:
+        """The names in a folder; none if it is not there."""

@@ -1,0 +1,113 @@
+"""Any other place that fsspec reaches, such as gs:// or abfs://."""
+
+import posixpath
+import re
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import fsspec
+
+from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
+from kms_pipeline.spec.secrets import redact
+from kms_pipeline.storage.base import CHUNK_BYTES, SourceFile, Tree
+
+# Each back end has its own words for these.
+_TIMES = ("mtime", "last_modified", "updated", "LastModified", "modify", "Last-Modified", "created")
+_VERSIONS = ("size", "etag", "ETag", "generation", *_TIMES)
+
+
+class Other(Tree):
+    def __init__(self, location: str) -> None:
+        super().__init__(location, redact(location).partition("?")[0].rstrip("/"))
+
+    @cached_property
+    def _mounted(self) -> tuple[Any, str]:
+        try:
+            fsspec.get_filesystem_class(self.location.partition("://")[0])
+        except (ImportError, ValueError) as error:
+            raise UsageError(f"Cannot use {self.label}: {error}") from None
+        system, root = fsspec.url_to_fs(self.location, skip_instance_cache=True, use_listings_cache=False)
+        return system, root
+
+    @property
+    def _system(self) -> Any:
+        return self._mounted[0]
+
+    def _path(self, name: str) -> str:
+        return posixpath.join(self._mounted[1], name)
+
+    def _list(self, folder: str) -> list[str]:
+        with self._explained("list", folder), suppress(FileNotFoundError, NotADirectoryError):
+            paths = self._system.ls(self._path(folder), detail=False)
+            return [posixpath.basename(path.rstrip("/")) for path in paths]
+        return []
+
+    def probe(self, globs: Collection[str]) -> dict[str, list[str]]:
+        return {}  # Each guess would be a round trip.
+
+    def stat(self, names: Collection[str]) -> dict[str, SourceFile]:
+        files = {}
+        for name in names:
+            with self._explained("read", name), suppress(FileNotFoundError):
+                facts = self._facts(name)
+                if facts["type"] != "directory":
+                    version = " ".join(str(facts[key]) for key in _VERSIONS if key in facts)
+                    files[name] = SourceFile(
+                        name, self._size(name, facts), _time(facts), version, self.location
+                    )
+        return files
+
+    def _facts(self, name: str) -> dict[str, Any]:
+        return dict(self._system.info(self._path(name)))
+
+    def _size(self, name: str, facts: dict[str, Any]) -> int:
+        """A web server need not tell it."""
+        return sum(map(len, self.read(name))) if facts.get("size") is None else int(facts["size"])
+
+    def exists(self) -> bool:
+        with self._explained("read"):
+            return bool(self._system.exists(self._path("")))
+
+    def read(self, name: str) -> Iterator[bytes]:
+        with self._explained("read", name), self._system.open(self._path(name), "rb") as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
+
+    def put(self, draft: Path, name: str) -> None:
+        with self._explained("write", name):
+            folder = posixpath.dirname(self._path(name))
+            upload = f"{folder}/.{uuid.uuid4().hex}"
+            self._system.makedirs(folder, exist_ok=True)
+            self._system.put_file(str(draft), upload)
+            self._system.mv(upload, self._path(name))
+
+    @contextmanager
+    def _explained(self, verb: str, name: str = "") -> Iterator[None]:
+        try:
+            yield
+        except KmsError:
+            raise
+        except Exception as error:  # Back ends share no class of errors.
+            if isinstance(error, FileNotFoundError) and verb != "write":
+                raise
+            # They quote signed links, in a spelling of their own or as a redirect gave them.
+            reason = re.sub(r"\?\S+", "?***", str(error)).rstrip(".") or type(error).__name__
+            fault = f"Cannot {verb} {self.locate(name)}: {reason}."
+            if isinstance(error, PermissionError) and verb != "write":
+                raise KmsError(f"{fault} Check the credentials and their rights.") from None
+            raise TransientError(f"{fault} Check the network, the server and the credentials.") from None
+
+
+def _time(facts: dict[str, Any]) -> datetime:
+    """Where there is none, the start of 1970: the file is then taken to be whole."""
+    value = next((facts[key] for key in _TIMES if facts.get(key)), 0)
+    with suppress(ValueError):
+        value = datetime.fromisoformat(value) if isinstance(value, str) else value
+    if isinstance(value, datetime):
+        return value.astimezone(UTC)
+    return datetime.fromtimestamp(0 if isinstance(value, str) else value, UTC)

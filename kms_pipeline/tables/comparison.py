@@ -1,0 +1,81 @@
+"""By how many rows a correction has changed each day."""
+
+from collections.abc import Mapping
+from datetime import date
+
+from kms_pipeline.spec.relations import listed
+from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.sql.catalog import scratch_table
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.log import Step
+from kms_pipeline.tables.target import Target
+
+
+class Comparison:
+    """Is made before the undo, and asked after the replay."""
+
+    def __init__(self, session: Session, first_days: Mapping[Workflow, date]) -> None:
+        tables = (Target(session, workflow, first, "") for workflow, first in first_days.items())
+        self._session, self._tables = session, [table for table in tables if table.columns]
+        columns = {"workflow": "integer", "day": "date", "key": "bigint", "value": "bigint"}
+        self._before = scratch_table(session, "written", columns)
+        for number, table in enumerate(self._tables):
+            session.run(
+                f"INSERT INTO {self._before} SELECT {number}, * FROM {_written(table)}", day=table.day
+            )
+
+    def changed_rows(self) -> dict[Step, int]:
+        changed = {
+            (table.workflow, day): rows
+            for number, table in enumerate(self._tables)
+            for day, rows in self._compare(number, table)
+        }
+        return dict(sorted(changed.items(), key=lambda item: item[0][1]))
+
+    def _compare(self, number: int, table: Target) -> list[tuple[date, int]]:
+        """A sum for each day first, so that only the days that differ are compared key by key."""
+        both = f"""(
+            SELECT day, key, value, -1 AS sign FROM {self._before} WHERE workflow = {number}
+            UNION ALL SELECT *, 1 FROM {_written(table)}
+        ) AS _both"""
+        # Hashed again, since two rows that swap a value would leave a plain sum as it was.
+        differing = self._session.rows(
+            f"SELECT day FROM {both} GROUP BY day HAVING sum(sign * (hashint8extended(value, key) >> 1)) <> 0",
+            day=table.day,
+        )
+        if not differing:
+            return []
+        return self._session.rows(
+            f"""
+            SELECT day, sum(rows)::bigint
+            FROM (SELECT day, greatest(sum(net) FILTER (WHERE net > 0), -sum(net) FILTER (WHERE net < 0)) AS rows
+                  FROM (SELECT day, key, sum(sign) AS net FROM {both} WHERE day = ANY(:days::date[])
+                        GROUP BY day, key, value HAVING sum(sign) <> 0) AS versions
+                  GROUP BY day, key) AS keys
+            GROUP BY day
+            """,
+            day=table.day,
+            days=[day for (day,) in differing],
+        )
+
+
+def _written(table: Target) -> str:
+    """Each row version and deletion that the days from `:day` on have written: its day, and two hashes."""
+    key = _hash(table.workflow, listed(table.key)) if table.key else "0::bigint"
+    value = _hash(table.workflow, listed(name for name in table.columns if not name.startswith("_")))
+    since = f"_data_date >= :day AND {table.is_real('_t')}"
+    written = [f"SELECT _data_date, {key}, {value} FROM {table.relation} AS _t WHERE {since}"]
+    if table.key:
+        images = f"{table.images} AS _t WHERE _changed_on >= :day"
+        written += [
+            f"SELECT _data_date, {key}, {value} FROM {images} AND {since}",
+            f"SELECT _changed_on, {key}, ~{key} FROM {images} AND _deleted",
+        ]
+    return f"({' UNION ALL '.join(written)}) AS _written"
+
+
+def _hash(workflow: Workflow, columns: str) -> str:
+    """Every type that raw can have is hashable as it is. A query may return others."""
+    if workflow.kind == "raw":
+        return f"hash_record_extended(ROW({columns}), 0)"
+    return f"hashtextextended(ROW({columns})::text, 0)"

@@ -1,0 +1,129 @@
+"""Refined: columns derived for the rows that raw changed that day. Also the rows of a `sql` workflow."""
+
+from datetime import date
+
+from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.relations import Relation, Relations, joined, listed, quote
+from kms_pipeline.spec.table import Refined
+from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.sql.catalog import Columns, result_columns, scratch_table
+from kms_pipeline.sql.layouts import BOOKKEEPING
+from kms_pipeline.sql.session import Session
+from kms_pipeline.sql.values import enclosed
+from kms_pipeline.tables.target import Target, as_delivered
+
+
+def options(workflow: Workflow) -> Refined:
+    assert workflow.table.refined
+    return workflow.table.refined
+
+
+def changed_rows(workflow: Workflow) -> str:
+    """What users know as `changed`."""
+    everything = workflow.kind == "refined" and options(workflow).refresh == "all"
+    return f"(SELECT * FROM {Relations.of(workflow).raw}{'' if everything else ' WHERE _data_date = :day'})"
+
+
+def derivation(workflow: Workflow) -> str | None:
+    """The query behind a refined or `sql` workflow. A Python function has none."""
+    if workflow.kind == "sql":
+        return enclosed(workflow.custom.sql or "")
+    refined = options(workflow)
+    if refined.python:
+        return None
+    if refined.sql:
+        changed = f"changed AS NOT MATERIALIZED {changed_rows(workflow)}"
+        return f"(WITH {changed} SELECT * FROM {enclosed(refined.sql)} AS _q)"
+    values = {name: quote(name) for name in workflow.table.raw_columns if name not in refined.drop}
+    values |= {name: enclosed(expression) for name, expression in refined.columns.items()}
+    if workflow.topic.is_referenced(workflow.subtopic):
+        values["_embryo"] = "_embryo"
+    select = ", ".join(f"{value} AS {quote(name)}" for name, value in values.items())
+    return f"(SELECT {select} FROM {changed_rows(workflow)} AS {quote(workflow.subtopic)})"
+
+
+def derived_columns(session: Session, workflow: Workflow, query: str, day: date) -> Columns:
+    found = result_columns(session, f"SELECT * FROM {query} AS _q", day=day)
+    # json has no equality, so nothing could tell an update from an unchanged row.
+    return check_columns(
+        workflow, {name: "jsonb" if type_ == "json" else type_ for name, type_ in found.items()}
+    )
+
+
+def check_columns(workflow: Workflow, found: Columns) -> Columns:
+    columns = {name: type_ for name, type_ in found.items() if name not in BOOKKEEPING}
+    for name in columns:
+        if name.startswith("_") or name == "?column?":
+            raise KmsError(f"the result has a column '{name}'. Give it a name that starts with a letter.")
+    for name in workflow.table.key if workflow.is_layer else ():
+        if name not in columns:
+            raise KmsError(f"the result lacks the key column '{name}'. Return it too.")
+    return columns
+
+
+def materialize(session: Session, query: str, columns: Columns, day: date) -> Relation:
+    """Runs a user's query once, for all that looks at its rows."""
+    derived = scratch_table(session, "derived", columns)
+    session.run(f"INSERT INTO {derived} SELECT {listed(columns)} FROM {query} AS _q", day=day)
+    return derived
+
+
+def one_row_per_key(refined: Target, derived: str, columns: Columns) -> int:
+    """Drops identical copies and returns their number. A key with different values is the query's fault."""
+    session, key = refined.session, listed(refined.key)
+    session.run(f"SET LOCAL default_statistics_target = 5; ANALYZE {derived} ({key})")
+    unnamed = " OR ".join(f"{quote(name)} IS NULL" for name in refined.key)
+    faulty = f"""
+        SELECT concat_ws(', ', {key}), {unnamed} FROM {derived}
+        GROUP BY {key} HAVING count(*) > 1 OR {unnamed} ORDER BY {key} LIMIT 1
+    """
+    if not session.rows(faulty):
+        return 0
+    copies = session.run(
+        f"""
+        DELETE FROM {derived} WHERE ctid IN (
+            SELECT _tid FROM (SELECT ctid AS _tid, row_number() OVER (PARTITION BY {listed(columns)}) AS _copy
+                              FROM {derived}) AS copies
+            WHERE _copy > 1)
+        """
+    )
+    for value, is_null in session.rows(faulty):
+        fault = "a row without a key" if is_null else f"the key {value} twice, with different values"
+        raise KmsError(
+            f"the result has {fault}. Make it return one row per {', '.join(refined.key)}; check its joins."
+        )
+    return copies
+
+
+def write_refined(refined: Target, rows: str, columns: Columns, *, complete: bool) -> None:
+    """`complete` says that the rows are one for each changed raw row, with its `_embryo`."""
+    # As they will be stored, so that a value is compared with its like.
+    values = {name: f"{value}::{refined.columns[name]}" for name, value in as_delivered(columns).items()}
+    if not refined.key:
+        refined.append(rows, values)
+        refined.refresh_statistics()
+        return
+    names, joins = Relations.of(refined.workflow), ""
+    if refined.workflow.topic.is_referenced(names.name):
+        values["_embryo"] = (
+            "_s._embryo" if complete else "CASE WHEN _r.ctid IS NULL THEN false ELSE _r._embryo END"
+        )
+        joins = "" if complete else f"LEFT JOIN {names.raw} AS _r ON {joined(refined.key, '_r', '_s')}"
+    deleted = f"(SELECT * FROM {names.images('raw')} WHERE _changed_on = :day AND _deleted)"
+    refined.delete(f"{refined.among(deleted)} AND NOT {refined.among(str(names.raw))}")
+    if not complete:
+        refined.delete(
+            refined.among(
+                f"(SELECT * FROM {changed_rows(refined.workflow)} AS _t WHERE NOT {refined.among(rows)})"
+            )
+        )
+    # Raw has written the day's rows in key order.
+    refined.upsert(rows, values, joins, ordered=complete)
+
+
+def delivered(refined: Target, rows: str) -> str:
+    """The derived rows without those of embryos and the singleton."""
+    if not refined.workflow.topic.is_referenced(refined.workflow.subtopic):
+        return rows
+    placeholders = f"(SELECT * FROM {Relations.of(refined.workflow).raw} WHERE _embryo IS NOT FALSE)"
+    return f"(SELECT * FROM {rows} AS _t WHERE NOT {refined.among(placeholders)})"

@@ -1,0 +1,103 @@
+"""Reads a delivery's archived files as the input of stage's COPY, and counts their rows."""
+
+import csv
+import io
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import date
+from typing import IO, Any
+
+from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.sql.values import storable
+from kms_pipeline.state.metrics import Metrics
+from kms_pipeline.state.rejects import RejectBuffer
+from kms_pipeline.state.versions import InputVersion
+from kms_pipeline.storage.archive import Archive
+
+
+@dataclass
+class Staged:
+    """What raw needs to know about the rows in stage."""
+
+    read: int = 0
+    rows: int = 0
+    rejected: int = 0
+    identical: int = 0
+    defaults: int = 0
+    repeated_keys: int = 0
+    unreadable_keys: int = 0
+    files: list[str] = field(default_factory=list)
+    absent: list[list[str]] = field(default_factory=list)
+    """For each file, the optional columns that it lacks."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def metrics(self) -> Metrics:
+        return {
+            "stage_download_count": self.read,
+            "stage_insert_count": self.rows,
+            "stage_duplicate_count": self.identical,
+            "stage_reject_count": self.rejected,
+            "stage_default_count": self.defaults,
+        }
+
+
+def parse_delivery(
+    optional: frozenset[str],
+    stage: Workflow,
+    day: date,
+    version: InputVersion,
+    archive: Archive,
+    buffer: RejectBuffer,
+    staged: Staged,
+    rejected_keys: IO[bytes],
+) -> Iterator[bytes]:
+    """Yields the good rows for COPY, and accounts for the others on the way."""
+    from kms_pipeline.parse import read
+    from kms_pipeline.parse.pulled import PulledReading
+
+    for number, part in enumerate(version.parts, start=1):
+        reader = PulledReading if part.is_pulled else read
+        with archive.open(part) as path:
+            reading = reader(
+                path, part.name, stage.table, day=day, timezone=stage.topic.timezone, optional=optional
+            )
+            for batch in reading:
+                staged.read += batch.rows.num_rows + len(batch.rejects)
+                staged.rejected += len(batch.rejects)
+                staged.defaults += batch.defaults
+                staged.unreadable_keys += sum(reject.key is None for reject in batch.rejects)
+                buffer.add_rejects(part.name, ((r.line, r.column, r.reason, r.record) for r in batch.rejects))
+                keys = io.StringIO()
+                csv.writer(keys, quoting=csv.QUOTE_ALL).writerows(r.key for r in batch.rejects if r.key)
+                rejected_keys.write(keys.getvalue().encode())
+                if batch.rows.num_rows:
+                    yield bytes(batch.copy_data(number))
+            staged.absent.append(sorted(reading.absent))
+            staged.notes += [storable(note) for note in reading.notes if note not in staged.notes]
+
+
+class CopyInput:
+    """A file for COPY that parses the next batch while the server takes this one."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="parse")
+        self._next = self._pool.submit(next, chunks, b"")
+
+    def read(self, _size: int) -> bytes:
+        if self._next.exception():
+            return b""  # The driver would swallow it, so COPY ends first and __exit__ raises it.
+        chunk: bytes = self._next.result()
+        if chunk:
+            self._next = self._pool.submit(next, self._chunks, b"")
+        return chunk
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failed: Any, *_: object) -> None:
+        self._pool.shutdown()
+        if not failed:
+            self._next.result()

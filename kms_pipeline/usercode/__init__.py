@@ -1,0 +1,1 @@
+"""Runs users' own functions and commands."""

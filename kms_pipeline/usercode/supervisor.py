@@ -1,0 +1,62 @@
+"""Child processes that do not outlive this one, not even after `kill -9`."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO
+
+# Its input ends when this process does, however that comes about. Linux's signal on a parent's death
+# would reach no grandchild, and macOS has none.
+_WATCHER = "import os, signal, sys; os.killpg(int(sys.stdin.read()), signal.SIGKILL)"
+
+
+class SupervisedProcess:
+    """A command in a session of its own, which Ctrl-C does not reach, and a watcher that kills its group."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        folder: Path,
+        variables: Mapping[str, str],
+        output: IO[bytes] | None = None,
+    ) -> None:
+        with ExitStack() as stack:
+            watcher = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _WATCHER],
+                text=True,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            stack.enter_context(watcher)
+            stack.callback(watcher.kill)
+            self.process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env={**os.environ, **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+            stack.callback(self._end)
+            print(self.process.pid, file=watcher.stdin, flush=True)
+            self._stack = stack.pop_all()
+
+    def signal_group(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # The second is macOS's answer for zombies.
+            os.killpg(self.process.pid, number)
+
+    def close(self) -> None:
+        """Kills the command with its children, unless it has ended: what it has left running is its affair."""
+        self._stack.close()
+
+    def _end(self) -> None:
+        if self.process.poll() is None:
+            self.signal_group(signal.SIGKILL)
+            self.process.wait()

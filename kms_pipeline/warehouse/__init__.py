@@ -1,1 +1,0 @@
-"""Connections, the private cluster, table DDL, the logs and their migrations."""
