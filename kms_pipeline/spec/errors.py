@@ -1,4 +1,4 @@
-"""The faults that are expected. Each is shown as one message, never as a traceback."""
+"""The errors that are expected. Each is shown as one message, never as a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -7,12 +7,16 @@ from kms_pipeline.spec.secrets import redact
 
 
 class KmsError(Exception):
-    """A fault that stays until someone changes the delivery, the spec or the warehouse."""
+    """An error that stays until someone changes the delivery, the spec or the warehouse.
+
+    `details` is longer text for the logs, such as the traceback of a user's function.
+    """
 
     exit_status = 1
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, *, details: str = "") -> None:
         super().__init__(redact(message))
+        self.details = redact(details)
 
 
 class UsageError(KmsError):
@@ -26,7 +30,7 @@ class DeliveryError(KmsError):
 
 
 class TransientError(KmsError):
-    """A fault that may pass by itself, such as an outage, and so is worth a retry."""
+    """An error that may go away by itself, such as an outage, so that a retry is worthwhile."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
