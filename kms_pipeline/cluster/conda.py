@@ -62,7 +62,7 @@ def _install_in_child(spec: str, prefix: Path, lock: int) -> None:
             timeout=FETCH_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        reason = f"no end after {FETCH_SECONDS} seconds"
+        reason = f"it did not finish in {FETCH_SECONDS} seconds"
     else:
         if child.returncode == 0:
             return
@@ -89,7 +89,7 @@ if __name__ == "__main__":
 
     try:
         asyncio.run(_install(sys.argv[1], Path(sys.argv[2])))
-    except Exception as fault:  # rattler's errors share no base class
-        print(fault, file=sys.stderr, flush=True)
+    except Exception as error:  # rattler's errors share no base class
+        print(error, file=sys.stderr, flush=True)
         os._exit(1)
     os._exit(0)  # rattler's threads can crash an interpreter that is shutting down.

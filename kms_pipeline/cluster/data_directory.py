@@ -1,4 +1,4 @@
-"""The private cluster's data folder: making it, and handing it to the server's account."""
+"""The private cluster's data folder: creating it, and giving it to the server's account."""
 
 import os
 import shutil
@@ -38,7 +38,7 @@ def major_of(data: Path) -> int | None:
 
 
 @contextmanager
-def reach(data: Path, account: Account) -> Iterator[tuple[str, list[int]]]:
+def path_for(data: Path, account: Account) -> Iterator[tuple[str, list[int]]]:
     """A path by which the account gets to the data, and the descriptors that its process needs for that.
 
     The folders above may be closed to it, as root's home is. An open descriptor leads to this one folder
@@ -54,7 +54,7 @@ def reach(data: Path, account: Account) -> Iterator[tuple[str, list[int]]]:
         os.close(descriptor)
 
 
-def hand_over(data: Path, account: Account) -> None:
+def set_owner(data: Path, account: Account) -> None:
     """A copy has the owner and the mode of whoever copied it, and PostgreSQL insists on its own."""
     if data.stat().st_uid != account.uid:
         # The top comes last, so that an interrupted pass is repeated.
@@ -68,8 +68,8 @@ def create(data: Path, programs: Path, account: Account, settings: Mapping[str, 
     for abandoned in data.parent.glob("draft-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
     draft = Path(tempfile.mkdtemp(prefix="draft-", dir=data.parent))
-    hand_over(draft, account)
-    with reach(draft, account) as (path, descriptors):
+    set_owner(draft, account)
+    with path_for(draft, account) as (path, descriptors):
 
         def run(program: str, *arguments: str, statement: str = "") -> str | None:
             child = account.run(programs / program, *arguments, input=statement, pass_fds=descriptors)
@@ -79,20 +79,20 @@ def create(data: Path, programs: Path, account: Account, settings: Mapping[str, 
         if settings.get("fsync") == "off":
             initdb.append("--no-sync")
         for locale in _CHARACTER_LOCALES:
-            fault = run("initdb", *initdb, f"--lc-ctype={locale}")
-            if not fault or "locale" not in fault.partition("error:")[2]:
+            failure = run("initdb", *initdb, f"--lc-ctype={locale}")
+            if not failure or "locale" not in failure.partition("error:")[2]:
                 break
-        if not fault:
+        if not failure:
             lines = "".join(f"{name} = '{value}'\n" for name, value in {**_tuning(), **settings}.items())
             _write(draft / "postgresql.conf", lines, mode="a")
             _write(draft / "pg_hba.conf", _ACCESS, mode="w")
             alone = ["--single", "-D", path, "-c", "exit_on_error=on", "postgres"]
-            fault = run("postgres", *alone, statement=f"CREATE DATABASE {DATABASE}\n")
-    if fault:
+            failure = run("postgres", *alone, statement=f"CREATE DATABASE {DATABASE}\n")
+    if failure:
         shutil.rmtree(draft, ignore_errors=True)
         raise KmsError(
-            f"Cannot create the private cluster in {data.parent}. PostgreSQL says:\n{fault}\n"
-            "Mend that, or name another warehouse in KMS_WAREHOUSE_URL."
+            f"Cannot create the private cluster in {data.parent}. PostgreSQL says:\n{failure}\n"
+            "Fix that, or name another warehouse in KMS_WAREHOUSE_URL."
         )
     draft.rename(data)
 

@@ -1,6 +1,6 @@
 """Finds and ends the private cluster's processes.
 
-They are known by their command lines. A number from a pid file may belong to anybody by now.
+They are recognised by their command lines, because the number in a pid file may have been reused.
 """
 
 import signal
@@ -33,7 +33,7 @@ def end_backends(cluster_name: str) -> bool:
 
 
 def is_started_by_hand(pid_file: Path) -> bool:
-    """Whether the file names a live server that is none of ours, such as one from pg_ctl."""
+    """Whether the file names a live server that kms did not start, such as one from pg_ctl."""
     return any(
         str(process.pid) == pid_file.read_text().partition("\n")[0]
         and not words[0].startswith("postgres:")

@@ -64,7 +64,7 @@ class Account:
 
 
 def find_programs(account: Account, major: int | None) -> Path:
-    """The folder of `postgres` and `initdb`: of this major version, or else of the newest at hand."""
+    """The folder of `postgres` and `initdb`: of this major version, or else of the newest installed."""
     if given := os.environ.get("KMS_POSTGRES_BIN"):
         return _check_given(Path(given).resolve(), account, major)
     for folders in (_installed(), conda.fetched("postgresql")):

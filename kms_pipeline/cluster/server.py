@@ -29,18 +29,18 @@ def start(state_dir: Path, settings: Mapping[str, str] | None = None) -> str:
         if not cluster.is_ready():
             cluster.folder.parent.mkdir(parents=True, exist_ok=True)
             cluster.folder.mkdir(mode=0o700, exist_ok=True)
-            with cluster.turn():
+            with cluster.exclusive():
                 cluster.bring_up(settings or {})
     return f"postgresql://{ROLE}@/{DATABASE}?host={cluster.sockets}&port={PORT}"
 
 
 def stop(state_dir: Path) -> bool:
-    """False if it was not running."""
+    """Stops the cluster. Returns False if it was not running."""
     cluster = _Cluster(state_dir)
     with _explained(cluster):
         if not cluster.folder.exists():
             return cluster.shut_down()  # A server outlives its deleted project by up to a minute.
-        with cluster.turn():
+        with cluster.exclusive():
             return cluster.shut_down()
 
 
@@ -64,14 +64,14 @@ class _Cluster:
         return f"kms-{status.st_dev:x}-{status.st_ino:x}"
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         """One command at a time starts or stops the server."""
         with (self.folder / "turn.lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     def is_ready(self) -> bool:
-        return self._has_processes() and self._ask() is True
+        return self._has_processes() and self._ping() is True
 
     def bring_up(self, settings: Mapping[str, str]) -> None:
         if self._await_recovery():
@@ -82,7 +82,7 @@ class _Cluster:
         programs = find_programs(account, major)
         if major is None:
             data_directory.create(self.data, programs, account, settings)
-        data_directory.hand_over(self.data, account)
+        data_directory.set_owner(self.data, account)
         self._make_socket_folder(account)
         self._launch(programs, account)
 
@@ -91,7 +91,7 @@ class _Cluster:
         from kms_pipeline.cluster.processes import end_backends, end_servers, is_started_by_hand
 
         ended = end_servers(f"unix_socket_directories={self.sockets}")
-        # More than one pass: a process that is just starting or ending cannot be told by its title.
+        # More than one pass: a process that is just starting or ending cannot be recognised by its title.
         deadline = time.monotonic() + UNSEEN_SECONDS
         while self._has_processes():
             if self.data.exists() and end_servers(f"cluster_name={self._name}") | end_backends(self._name):
@@ -120,7 +120,7 @@ class _Cluster:
             return True
         return False
 
-    def _ask(self) -> bool | None:
+    def _ping(self) -> bool | None:
         """Whether this data's server takes connections; None if it does not listen on the socket."""
         try:
             lines = self._pid_file.read_text().splitlines()
@@ -133,7 +133,7 @@ class _Cluster:
     def _await_recovery(self) -> bool:
         """Waits while the server listens but is starting, recovering or stopping. True if it is ready."""
         deadline = time.monotonic() + START_SECONDS
-        while self._has_processes() and (answer := self._ask()) is not None:
+        while self._has_processes() and (answer := self._ping()) is not None:
             if answer:
                 return True
             if time.monotonic() > deadline:
@@ -175,7 +175,7 @@ class _Cluster:
         with (
             self._running.open("a") as lock,
             self.log.open("ab") as log,
-            data_directory.reach(self.data, account) as (data, descriptors),
+            data_directory.path_for(self.data, account) as (data, descriptors),
         ):
             fcntl.flock(lock, fcntl.LOCK_EX)
             log_start = log.tell()
@@ -190,14 +190,14 @@ class _Cluster:
         deadline = time.monotonic() + START_SECONDS
         while not self._await_recovery():
             if not self._has_processes() or time.monotonic() > deadline:
-                said = self.log.read_bytes()[log_start:].decode(errors="replace").strip().splitlines()
-                last_words = "\n".join(said[-8:]).replace(data, str(self.data))
-                raise KmsError(f"The private cluster does not start. From {self.log}:\n{last_words}")
+                lines = self.log.read_bytes()[log_start:].decode(errors="replace").strip().splitlines()
+                last_lines = "\n".join(lines[-8:]).replace(data, str(self.data))
+                raise KmsError(f"The private cluster does not start. From {self.log}:\n{last_lines}")
             time.sleep(0.01)
 
 
 def _takes_connections(path: Path) -> bool | None:
-    """What pg_isready asks, without the cost of a process or of importing a driver."""
+    """Does what pg_isready does, without the cost of a process or of importing a driver."""
     greeting = struct.pack("!hh", 3, 0) + f"user\0{ROLE}\0database\0{DATABASE}\0\0".encode()
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(10)
@@ -218,7 +218,7 @@ def _explained(cluster: _Cluster) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        remedy = "Run as the user who made it" if isinstance(error, PermissionError) else "Mend that"
+        remedy = "Run as the user who made it" if isinstance(error, PermissionError) else "Fix that"
         raise KmsError(
             f"Cannot use the private cluster at {error.filename or cluster.folder}: {error.strerror}. "
             f"{remedy}, or name another warehouse in KMS_WAREHOUSE_URL."

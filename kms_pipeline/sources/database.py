@@ -182,7 +182,7 @@ def _explain(error: Exception, place: str) -> KmsError:
     if isinstance(error, DBAPIError):
         # SQLite calls a typing mistake operational too.
         is_sqlite = hasattr(error.orig, "sqlite_errorname")
-        passing = "locked" in reason if is_sqlite else isinstance(error, OperationalError)
-        if passing or error.connection_invalidated:
+        is_transient = "locked" in reason if is_sqlite else isinstance(error, OperationalError)
+        if is_transient or error.connection_invalidated:
             return TransientError(f"{place} was cut short: {reason}. Check its database.")
     return KmsError(f"{place} failed: {reason}. Correct its 'sql'.")

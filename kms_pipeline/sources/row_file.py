@@ -1,4 +1,4 @@
-"""A query's rows as a file for the archive."""
+"""Writes a query's rows as a Parquet file for the archive."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -19,18 +19,20 @@ _READS_AS_THOUSANDS = r"^-?[0-9]{1,3}\.[0-9]{3}$"
 
 
 def write_rows(file: Path, names: Sequence[str], batches: Iterable[Sequence[Sequence[Any]]]) -> None:
-    """Values are kept as their exact text: a driver tells neither a column's type nor a number's scale.
+    """Values are kept as their exact text: a driver reports neither a column's type nor a number's scale.
 
     As text, though, the number 1.234 would be read as 1234 next to a text column with decimal commas.
     A column that holds such a number gets a number's type, in a second pass, when its scale is known.
     """
     texts = pa.schema([(name, pa.string()) for name in names])
-    surveys = [_Survey() for _ in names]
+    profiles = [_ColumnProfile() for _ in names]
     with pq.ParquetWriter(file, texts, compression="zstd") as writer:
         for rows in batches:
-            columns = zip(surveys, zip(*rows, strict=True), strict=True)
-            writer.write_table(pa.table([planner.spell(values) for planner, values in columns], schema=texts))
-    typed = pa.schema([(name, planner.column_type) for name, planner in zip(names, surveys, strict=True)])
+            columns = zip(profiles, zip(*rows, strict=True), strict=True)
+            writer.write_table(
+                pa.table([profile.to_text(values) for profile, values in columns], schema=texts)
+            )
+    typed = pa.schema([(name, profile.column_type) for name, profile in zip(names, profiles, strict=True)])
     if typed != texts:
         with (
             pq.ParquetFile(file.rename(file.with_suffix(".texts"))) as first,
@@ -40,21 +42,21 @@ def write_rows(file: Path, names: Sequence[str], batches: Iterable[Sequence[Sequ
                 writer.write_table(first.read_row_group(group).cast(typed))
 
 
-class _Survey:
-    """What one column has held so far."""
+class _ColumnProfile:
+    """Converts one column to text, and remembers what kinds of value it has held."""
 
     def __init__(self) -> None:
         self._kinds: set[type] = set()
-        self._is_doubtful = False
+        self._is_ambiguous = False
         self._is_plain = True
         self._length = self._scale = 0
 
-    def spell(self, values: Sequence[Any]) -> pa.Array:
+    def to_text(self, values: Sequence[Any]) -> pa.Array:
         kinds = set(map(type, values)) - {type(None)}
         self._kinds |= kinds
         texts = _texts(values, kinds)
         if kinds and kinds <= {int, float, Decimal}:
-            self._is_doubtful |= pc.any(pc.match_substring_regex(texts, _READS_AS_THOUSANDS)).as_py()
+            self._is_ambiguous |= pc.any(pc.match_substring_regex(texts, _READS_AS_THOUSANDS)).as_py()
             self._is_plain &= not pc.any(pc.match_substring_regex(texts, "[a-zA-Z]")).as_py()
             lengths, points = pc.binary_length(texts), pc.find_substring(texts, ".")
             decimals = pc.filter(pc.subtract(lengths, points), pc.greater_equal(points, 0))
@@ -64,7 +66,7 @@ class _Survey:
 
     @property
     def column_type(self) -> pa.DataType:
-        if not self._is_doubtful or not self._kinds <= {int, float, Decimal}:
+        if not self._is_ambiguous or not self._kinds <= {int, float, Decimal}:
             return pa.string()
         if self._kinds == {float}:
             return pa.float64()
@@ -73,7 +75,7 @@ class _Survey:
 
 
 def _texts(values: Sequence[Any], kinds: set[type]) -> pa.Array:
-    """The usual columns are spelled by Arrow, as `_text` would, without a call for each value."""
+    """Arrow converts the common types as `_text` would, without a call for each value."""
     if kinds in ({str}, {int}, {bool}):
         with suppress(OverflowError):
             return pa.array(values, _ARROW_TYPES[next(iter(kinds))]).cast(pa.string())

@@ -14,7 +14,7 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 
 class _AsWritten(GenerateJsonSchema):
-    """An editor types YAML's scalars and knows no short forms, so it must allow more than the models say."""
+    """Allows more than the models do, because an editor sees typed scalars, short forms and variables."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

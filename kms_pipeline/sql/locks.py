@@ -13,17 +13,17 @@ def _key(name: str) -> int:
 
 
 def lock(session: Session, name: str, *, shared: bool = False) -> None:
-    """Holds until the transaction ends."""
+    """Holds the lock until the transaction ends."""
     session.run(f"SELECT pg_advisory_xact_lock{'_shared' * shared}(:key)", key=_key(name))
 
 
 @contextmanager
 def topic_lock(session: Session, topic: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Held for a whole run, on a connection that does nothing else."""
+    """Holds the lock for a whole run, on a connection that does nothing else."""
     key = _key(f"topic/{topic}")
     if not session.value("SELECT pg_try_advisory_lock(:key)", key=key):
         on_wait()
-        # In short waits, so that Ctrl-C is heard.
+        # In short waits, so that Ctrl-C takes effect.
         while not session.value("SELECT pg_try_advisory_lock(:key) FROM pg_sleep(0.1)", key=key):
             pass
     try:

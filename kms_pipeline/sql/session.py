@@ -1,4 +1,4 @@
-"""One connection: statements, transactions, time limits, and the server's errors as our own."""
+"""One connection: statements, transactions, time limits, and the translation of the server's errors."""
 
 import threading
 from collections.abc import Iterator

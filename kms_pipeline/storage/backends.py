@@ -1,6 +1,6 @@
-"""The places where files lie: a folder, S3, SFTP, a web server, or whatever else fsspec reaches.
+"""Opens a storage by its location: a folder, S3, SFTP, a web server, or any other file system of fsspec.
 
-Each back end is imported when it is first used, so a plain folder costs no library.
+Each back end is imported when it is first used, so a plain folder loads no library.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "sftp": "sftp", "ssh": "sftp", "http": "http
 
 
 def resolve(location: str, root: Path) -> str:
-    """A URL, or an absolute path."""
+    """Returns a URL as it is, and a path as an absolute one."""
     location = location.removeprefix("file://")
     return location if is_url(location) else str(root / Path(location).expanduser())
 
@@ -27,7 +27,7 @@ def is_url(location: str) -> bool:
 
 @contextmanager
 def visit(location: str) -> Iterator[Storage]:
-    """A place is opened for one errand, and so has no old listing to believe."""
+    """Opens the storage for one task, so that no listing is cached from an earlier one."""
     with closing(_open(location)) as storage:
         yield storage
 

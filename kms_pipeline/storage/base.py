@@ -1,4 +1,4 @@
-"""What sources and the archive need of a place that holds files."""
+"""The interface of a storage, which holds the files of a source or of the archive."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
@@ -17,17 +17,17 @@ SILENCE_SECONDS = 60
 @dataclass(frozen=True)
 class SourceFile:
     name: str
-    """Below its place, with slashes."""
+    """The path below the storage's location, with slashes."""
     size: int
     modified: datetime = field(compare=False)
     version: str
     """Changes whenever the bytes may have."""
     storage: str = field(repr=False)
-    """The location to visit for it. It may hold a password."""
+    """The location of its storage. It may hold a password."""
 
 
 class Storage(ABC):
-    """Names are relative to the place. Every fault is a KmsError, unless a method says otherwise."""
+    """Names are relative to the location. Every error is a KmsError, unless a method says otherwise."""
 
     def __init__(self, location: str, label: str) -> None:
         self.location = location
@@ -43,19 +43,19 @@ class Storage(ABC):
 
     @abstractmethod
     def search(self, globs: Collection[str]) -> dict[str, list[SourceFile]]:
-        """Each glob's files in name order."""
+        """Returns each glob's files in name order."""
 
     @abstractmethod
     def probe(self, globs: Collection[str]) -> dict[str, list[str]]:
-        """After a search, the names in the same folders that match these globs, as far as that is cheap."""
+        """Returns names near the last search that match these globs, where that needs few requests."""
 
     @abstractmethod
     def stat(self, names: Collection[str]) -> dict[str, SourceFile]:
-        """Those of the names that are files now."""
+        """Describes those of the names that exist as files."""
 
     @abstractmethod
     def exists(self) -> bool:
-        """Whether the place itself is there."""
+        """Whether the location itself exists."""
 
     @abstractmethod
     def read(self, name: str) -> Iterator[bytes]:
@@ -63,11 +63,11 @@ class Storage(ABC):
 
     @abstractmethod
     def put(self, draft: Path, name: str) -> None:
-        """The file appears whole or not at all."""
+        """Stores a local file under this name. It appears whole or not at all."""
 
 
 class Tree(Storage):
-    """A place that is listed folder by folder."""
+    """A storage that is listed folder by folder."""
 
     def __init__(self, location: str, label: str) -> None:
         super().__init__(location, label)
@@ -92,7 +92,7 @@ class Tree(Storage):
         found = [folder + name + slash for name in self._listings[folder].matching(step)]
         if not slash:
             return found
-        # A star in a folder's own name would be taken for the pattern's.
+        # A "*" in a folder's own name would be read as a wildcard.
         folders = [name for name in found if "*" not in name]
         return sorted(name for inner in folders for name in self._expand(inner + rest))
 

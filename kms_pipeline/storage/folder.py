@@ -13,7 +13,7 @@ _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
 class Folder(Tree):
-    """Looking uses plain strings: a sensor does it for every day and table, and Path triples the cost."""
+    """Listing uses strings: a sensor lists for every day and table, and Path would triple the time."""
 
     def __init__(self, location: str) -> None:
         super().__init__(location, location)
@@ -56,20 +56,20 @@ class Folder(Tree):
             raise self._unreadable(name, error) from None
 
     def put(self, draft: Path, name: str) -> None:
-        """The draft lies in this folder's file system. Raises OSError."""
+        """The draft must be in this folder's file system. Raises OSError."""
         target = Path(self.location, name)
         _sync(draft)
         target.parent.mkdir(parents=True, exist_ok=True)
         draft.replace(target)
-        # The warehouse will commit a pin on this file, so a power cut must not take a new folder away.
+        # The log will refer to this file, so its new folders must survive a power cut too.
         for folder in Path(name).parents:
             _sync(Path(self.location, folder))
 
     def _unreadable(self, name: str, error: OSError) -> KmsError:
-        fault = f"Cannot read {self.locate(name)}: {error.strerror}."
+        message = f"Cannot read {self.locate(name)}: {error.strerror}."
         if isinstance(error, PermissionError):
-            return KmsError(f"{fault} Give the user {os.geteuid()} the right to read it.")
-        return TransientError(f"{fault} Check the disk or the mount.")
+            return KmsError(f"{message} Give the user {os.geteuid()} the right to read it.")
+        return TransientError(f"{message} Check the disk or the mount.")
 
 
 def _sync(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Any other place that fsspec reaches, such as gs:// or abfs://."""
+"""Any other file system of fsspec, such as gs:// or abfs://."""
 
 import posixpath
 import re
@@ -16,7 +16,7 @@ from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
 from kms_pipeline.spec.secrets import redact
 from kms_pipeline.storage.base import CHUNK_BYTES, SourceFile, Tree
 
-# Each back end has its own words for these.
+# Each back end has its own keys for these.
 _TIMES = ("mtime", "last_modified", "updated", "LastModified", "modify", "Last-Modified", "created")
 _VERSIONS = ("size", "etag", "ETag", "generation", *_TIMES)
 
@@ -95,12 +95,12 @@ class Other(Tree):
         except Exception as error:  # Back ends share no class of errors.
             if isinstance(error, FileNotFoundError) and verb != "write":
                 raise
-            # They quote signed links, in a spelling of their own or as a redirect gave them.
+            # Their messages may quote a signed link, whose query is a secret.
             reason = re.sub(r"\?\S+", "?***", str(error)).rstrip(".") or type(error).__name__
-            fault = f"Cannot {verb} {self.locate(name)}: {reason}."
+            message = f"Cannot {verb} {self.locate(name)}: {reason}."
             if isinstance(error, PermissionError) and verb != "write":
-                raise KmsError(f"{fault} Check the credentials and their rights.") from None
-            raise TransientError(f"{fault} Check the network, the server and the credentials.") from None
+                raise KmsError(f"{message} Check the credentials and their rights.") from None
+            raise TransientError(f"{message} Check the network, the server and the credentials.") from None
 
 
 def _time(facts: dict[str, Any]) -> datetime:

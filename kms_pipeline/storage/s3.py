@@ -25,7 +25,7 @@ from kms_pipeline.storage.patterns import NameIndex, head
 
 _OPTIONS = ("endpoint_url", "region", "profile", "session_token", "anonymous")
 _OUTAGES = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError)
-_PASSING_CODES = ("RequestTimeout", "SlowDown", "QuotaExceeded", "XMinioAdminBucketQuotaExceeded")
+_TRANSIENT_CODES = ("RequestTimeout", "SlowDown", "QuotaExceeded", "XMinioAdminBucketQuotaExceeded")
 _CREDENTIALS = "Give the key in the URL, as s3://KEY:SECRET@bucket/folder, or in the AWS_* variables."
 
 
@@ -55,7 +55,7 @@ class Bucket(Storage):
             },
             use_listings_cache=False,
         )
-        self._s3.retries = 3  # s3fs's alone: on top of botocore's, an outage would take minutes to report.
+        self._s3.retries = 3  # With botocore's retries as well, an outage would take minutes to report.
 
     def search(self, globs: Collection[str]) -> dict[str, list[SourceFile]]:
         files = self._scan(globs)
@@ -71,12 +71,12 @@ class Bucket(Storage):
         return {name: file for name, file in self._scan(names).items() if name in names}
 
     def _scan(self, globs: Collection[str]) -> dict[str, SourceFile]:
-        """The files that start as one of the globs does, and some between them.
+        """Lists the files whose names start like one of the globs, and possibly some between them.
 
-        Keys are listed in order, so the listing starts at the first wanted name, leaps over what lies
+        Keys are listed in order, so the listing starts at the first wanted name, skips what lies
         between wanted ones, and ends after the last. Older files cost nothing.
         """
-        # Without its ending, a name also brings those that differ in it, for a hint.
+        # The extension is left off, so that a file with another extension can be named in a hint.
         starts = sorted({head(glob) if "*" in glob else posixpath.splitext(glob)[0] for glob in globs})
         if not starts:
             return {}
@@ -85,7 +85,7 @@ class Bucket(Storage):
         if not any("/" in glob[len(shared) :] for glob in globs):
             request["Delimiter"] = "/"
         files: dict[str, SourceFile] = {}
-        position = self._leap_to(starts[0]) if starts[0] != shared else {}
+        position = self._skip_to(starts[0]) if starts[0] != shared else {}
         while True:
             with self._explained("list"):
                 page = self._s3.call_s3("list_objects_v2", **request, **position)
@@ -98,10 +98,10 @@ class Bucket(Storage):
                 following = starts[bisect_right(starts, listed[-1].name) :]
                 if not following:
                     return files
-                if (leap := self._leap_to(following[0]))["StartAfter"] > self._prefix + listed[-1].name:
-                    position = leap
+                if (skip := self._skip_to(following[0]))["StartAfter"] > self._prefix + listed[-1].name:
+                    position = skip
 
-    def _leap_to(self, start: str) -> dict[str, str]:
+    def _skip_to(self, start: str) -> dict[str, str]:
         """StartAfter leaves out the key that it is given, so it gets one just before."""
         last = start[-1]
         before = chr(ord(last) - 1) + "~" if "!" <= last <= "~" else ""
@@ -137,22 +137,26 @@ class Bucket(Storage):
         except Exception as error:  # s3fs, botocore and aiohttp each raise their own.
             if verb == "read" and isinstance(error, FileNotFoundError | s3fs.utils.FileExpired):
                 raise FileNotFoundError(name) from None
-            fault = f"Cannot {verb} {self.locate(name)}: {str(error).rstrip('.') or type(error).__name__}."
-            if _may_pass(error):
-                raise TransientError(f"{fault} Check the network and the endpoint.") from None
+            message = f"Cannot {verb} {self.locate(name)}: {str(error).rstrip('.') or type(error).__name__}."
+            if _is_transient(error):
+                raise TransientError(f"{message} Check the network and the endpoint.") from None
             # The next try reads the credentials anew: they may have been rotated.
             s3fs.S3FileSystem.clear_instance_cache()
             if isinstance(error, PermissionError) and verb == "write":
-                raise TransientError(f"{fault} Give the key the right to write there.") from None
+                raise TransientError(f"{message} Give the key the right to write there.") from None
             if isinstance(error, PermissionError | boto.NoCredentialsError | boto.PartialCredentialsError):
-                raise KmsError(f"{fault} Check the key, its secret and its rights. {_CREDENTIALS}") from None
-            raise KmsError(f"{fault} Check the bucket's name and the URL's options.") from None
+                raise KmsError(
+                    f"{message} Check the key, its secret and its rights. {_CREDENTIALS}"
+                ) from None
+            raise KmsError(f"{message} Check the bucket's name and the URL's options.") from None
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if isinstance(answer := error.__cause__, boto.ClientError):
         status = answer.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-        return bool(status >= 500 or status == 429 or answer.response["Error"].get("Code") in _PASSING_CODES)
+        return bool(
+            status >= 500 or status == 429 or answer.response["Error"].get("Code") in _TRANSIENT_CODES
+        )
     if isinstance(error, boto.BotoCoreError):
         return isinstance(error, _OUTAGES)
     return not isinstance(error, ValueError | PermissionError)

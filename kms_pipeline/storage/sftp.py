@@ -113,16 +113,16 @@ class Sftp(Tree):
             yield
         except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError) as error:
             reason = getattr(error, "strerror", None) or str(error).rstrip(". :") or "the server is silent"
-            fault = f"Cannot {verb} {self.locate(name)}: {reason}."
+            message = f"Cannot {verb} {self.locate(name)}: {reason}."
             if verb == "write":
                 raise TransientError(
-                    f"{fault} Check the server, its free space and the user's rights."
+                    f"{message} Check the server, its free space and the user's rights."
                 ) from None
             if isinstance(error, FileNotFoundError):
                 raise
             if isinstance(error, PermissionError):
-                raise KmsError(f"{fault} Ask the server's owner for the right to read it.") from None
-            raise TransientError(f"{fault} Check the network and the server.") from None
+                raise KmsError(f"{message} Ask the server's owner for the right to read it.") from None
+            raise TransientError(f"{message} Check the network and the server.") from None
 
 
 # paramiko offers no public way to have many requests in flight, so its private one is kept in this file.

@@ -13,7 +13,7 @@ from kms_pipeline.storage.base import CONNECT_SECONDS
 
 OPTIONS = ("host_key", "known_hosts", "key_file")
 
-# paramiko logs a traceback for each fault that it also raises.
+# paramiko logs a traceback for each error that it also raises.
 _LOG = logging.getLogger(__name__)
 _LOG.addHandler(logging.NullHandler())
 _LOG.propagate = False
