@@ -40,7 +40,7 @@ class Archive:
         with backends.visit(listing.files[0].storage) as source:
             for file in listing.files:
                 name = file.name[len(folder) :].lstrip("/")
-                part = self._store(topic, table, day, name, _steady(source, file))
+                part = self._store(topic, table, day, name, source.read_unchanged(file))
                 parts.setdefault(part.sha256, part)
         return tuple(parts.values())
 
@@ -51,7 +51,7 @@ class Archive:
             found = source.stat([own_name]).get(own_name)
             if not found:
                 raise UsageError(f"There is no file {source.locate(own_name)}. Check the path.")
-            chunks = _steady(source, found)
+            chunks = source.read_unchanged(found)
             if archived := _PATH.search(source.locate(own_name)):
                 chunks = _checked(chunks, archived["sha256"], source.locate(own_name))
             return self._store(topic, table, day, name or posixpath.basename(own_name), chunks)
@@ -89,7 +89,9 @@ class Archive:
         """All archived files, by day and then by their arrival in the archive."""
         glob = f"{topic}/{table}/{day or '*'}/*/*"
         with backends.visit(self._location) as archive:
-            files = sorted(archive.search([glob])[glob], key=lambda file: file.modified)
+            files = sorted(
+                archive.search([glob])[glob], key=lambda file: file.mtime.timestamp() if file.mtime else 0
+            )
         found = [
             (date.fromisoformat(match["day"]), Part(_name(file), match["sha256"], file.size, file.name))
             for file in files
@@ -152,7 +154,7 @@ def checksums_of(listing: Listing) -> tuple[str, ...]:
     if not listing.files:
         return ()
     with backends.visit(listing.files[0].storage) as source:
-        return tuple(dict.fromkeys(_sha256(_steady(source, file)) for file in listing.files))
+        return tuple(dict.fromkeys(_sha256(source.read_unchanged(file)) for file in listing.files))
 
 
 def _name(file: SourceFile) -> str:
@@ -164,22 +166,6 @@ def _sha256(chunks: Iterable[bytes]) -> str:
     for chunk in chunks:
         digest.update(chunk)
     return digest.hexdigest()
-
-
-def _steady(source: Storage, file: SourceFile) -> Iterator[bytes]:
-    """The file's bytes, then an error unless it is still the file that was offered."""
-    size = 0
-    with suppress(FileNotFoundError):
-        for chunk in source.read(file.name):
-            size += len(chunk)
-            if size > file.size:
-                break
-            yield chunk
-        if size == file.size and source.stat([file.name]).get(file.name) == file:
-            return
-    raise TransientError(
-        f"{source.locate(file.name)} changed while it was read. It loads once the sender is done with it."
-    )
 
 
 def _verified(archive: Storage, part: Part) -> Iterator[bytes]:

@@ -2,16 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
+from kms_pipeline.spec.errors import TransientError
 from kms_pipeline.storage.patterns import NameIndex, head
 
 CHUNK_BYTES = 2**20
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 60
+ARCHIVED_OBJECT = (
+    "The object is in an archive storage class of S3, such as Glacier. "
+    "Restore it with 'aws s3api restore-object', and run again once that is done."
+)
 
 
 @dataclass(frozen=True)
@@ -19,11 +24,15 @@ class SourceFile:
     name: str
     """The path below the storage's location, with slashes."""
     size: int
-    modified: datetime = field(compare=False)
-    version: str
-    """Changes whenever the bytes may have."""
+    """0 also where a web server does not say it."""
+    modified: datetime | None = field(compare=False)
+    """The latest time at which the file may have changed at the source; None if the storage cannot tell."""
+    version: str | None
+    """Changes whenever the bytes may have. None if only the bytes themselves can tell."""
     storage: str = field(repr=False)
     """The location of its storage. It may hold a password."""
+    mtime: datetime | None = field(default=None, compare=False)
+    """The time that the storage shows for the file. A sender can set it, and a copy can keep it."""
 
 
 class Storage(ABC):
@@ -40,6 +49,23 @@ class Storage(ABC):
 
     def locate(self, name: str) -> str:
         return name if name.startswith("/") else f"{self.label.rstrip('/')}/{name}"
+
+    def read_unchanged(self, file: SourceFile) -> Iterator[bytes]:
+        """Yields the file's bytes, then raises unless it is still the file that was listed."""
+        size, since = 0, datetime.now(UTC)
+        with suppress(FileNotFoundError):
+            for chunk in self.read(file.name):
+                size += len(chunk)
+                yield chunk
+            if self._is_unchanged(file, size, since):
+                return
+        raise TransientError(
+            f"{self.locate(file.name)} changed while it was read. It loads once the sender is done with it."
+        )
+
+    def _is_unchanged(self, file: SourceFile, size_read: int, since: datetime) -> bool:
+        now = self.stat([file.name]).get(file.name)
+        return now is not None and size_read == file.size == now.size and now.version in (None, file.version)
 
     @abstractmethod
     def search(self, globs: Collection[str]) -> dict[str, list[SourceFile]]:

@@ -38,8 +38,9 @@ class Folder(Tree):
             if stat.S_ISREG(status.st_mode):
                 # A sender can set the time of modification back, as `cp -p` does, but not that of change.
                 version = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-                modified = datetime.fromtimestamp(status.st_mtime, UTC)
-                files[name] = SourceFile(name, status.st_size, modified, version, self.location)
+                mtime = datetime.fromtimestamp(status.st_mtime, UTC)
+                modified = max(mtime, datetime.fromtimestamp(status.st_ctime, UTC))
+                files[name] = SourceFile(name, status.st_size, modified, version, self.location, mtime)
         return files
 
     def exists(self) -> bool:
@@ -48,7 +49,10 @@ class Folder(Tree):
     def read(self, name: str) -> Iterator[bytes]:
         try:
             with Path(self.location, name).open("rb", buffering=0) as file:
-                while chunk := file.read(CHUNK_BYTES):
+                # Only up to the present size, as the end of a growing file might never be reached.
+                left = os.fstat(file.fileno()).st_size
+                while left and (chunk := file.read(min(left, CHUNK_BYTES))):
+                    left -= len(chunk)
                     yield chunk
         except _ABSENT:
             raise FileNotFoundError(name) from None

@@ -46,7 +46,7 @@ def find(project: Project, topic: Topic, table: Table, days: Sequence[date]) -> 
             )
         parts = {
             (glob, marker): tuple(
-                file
+                _with_version(storage, file)
                 for file in found[glob]
                 if not is_temporary(file.name, glob) and not matches(marker, file.name)
             )
@@ -73,7 +73,7 @@ def settled(
     now = time.time()
     ages = {
         # A time in the future says nothing, so such a file is watched for the whole span.
-        day: max(0.0, now - max(file.modified for file in listing.files).timestamp())
+        day: max(0.0, now - max(f.modified.timestamp() if f.modified else now for f in listing.files))
         for day, listing in listings.items()
         if listing.files and not listing.waits_for
     }
@@ -88,6 +88,19 @@ def settled(
             reason = f"{moving.name if moving else 'the delivery'} is still being written"
             result[day] = replace(listing, waits_for=listing.waits_for or reason)
     return result
+
+
+def _with_version(storage: Storage, file: SourceFile) -> SourceFile:
+    """Where the storage has no validator for a file, the checksum of its bytes serves as one."""
+    if file.version is not None:
+        return file
+    digest = hashlib.sha256()
+    try:
+        for chunk in storage.read(file.name):
+            digest.update(chunk)
+    except FileNotFoundError:
+        raise TransientError(f"{storage.locate(file.name)} was removed while it was read.") from None
+    return replace(file, version=digest.hexdigest())
 
 
 def _etag(files: Sequence[SourceFile]) -> str:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,8 @@ from kms_pipeline.spec.secrets import redact
 from kms_pipeline.storage.base import CHUNK_BYTES, SourceFile, Tree
 
 # Each back end has its own keys for these.
-_TIMES = ("mtime", "last_modified", "updated", "LastModified", "modify", "Last-Modified", "created")
-_VERSIONS = ("size", "etag", "ETag", "generation", *_TIMES)
+_TIMES = ("mtime", "last_modified", "updated", "LastModified", "modify", "modified", "created")
+_VALIDATORS = ("etag", "ETag", "generation", *_TIMES)
 
 
 class Other(Tree):
@@ -54,20 +55,16 @@ class Other(Tree):
         files = {}
         for name in names:
             with self._explained("read", name), suppress(FileNotFoundError):
-                facts = self._facts(name)
+                facts = self._system.info(self._path(name))
                 if facts["type"] != "directory":
-                    version = " ".join(str(facts[key]) for key in _VERSIONS if key in facts)
-                    files[name] = SourceFile(
-                        name, self._size(name, facts), _time(facts), version, self.location
-                    )
+                    files[name] = self._file(name, facts)
         return files
 
-    def _facts(self, name: str) -> dict[str, Any]:
-        return dict(self._system.info(self._path(name)))
-
-    def _size(self, name: str, facts: dict[str, Any]) -> int:
-        """A web server need not tell it."""
-        return sum(map(len, self.read(name))) if facts.get("size") is None else int(facts["size"])
+    def _file(self, name: str, facts: dict[str, Any]) -> SourceFile:
+        size = sum(map(len, self.read(name))) if facts.get("size") is None else int(facts["size"])
+        validators = " ".join(str(facts[key]) for key in _VALIDATORS if facts.get(key))
+        version, mtime = f"{size} {validators}" if validators else None, _time(facts)
+        return SourceFile(name, size, mtime, version, self.location, mtime)
 
     def exists(self) -> bool:
         with self._explained("read"):
@@ -103,11 +100,17 @@ class Other(Tree):
             raise TransientError(f"{message} Check the network, the server and the credentials.") from None
 
 
-def _time(facts: dict[str, Any]) -> datetime:
-    """Where there is none, the start of 1970: the file is then taken to be whole."""
-    value = next((facts[key] for key in _TIMES if facts.get(key)), 0)
-    with suppress(ValueError):
-        value = datetime.fromisoformat(value) if isinstance(value, str) else value
-    if isinstance(value, datetime):
-        return value.astimezone(UTC)
-    return datetime.fromtimestamp(0 if isinstance(value, str) else value, UTC)
+def _time(facts: dict[str, Any]) -> datetime | None:
+    value = next((facts[key] for key in _TIMES if facts.get(key)), None)
+    if isinstance(value, int | float):
+        return datetime.fromtimestamp(value, UTC)
+    if isinstance(value, str):
+        for parse in (_ftp_time, datetime.fromisoformat, parsedate_to_datetime):
+            with suppress(ValueError):
+                return parse(value).astimezone(UTC)
+    return value.astimezone(UTC) if isinstance(value, datetime) else None
+
+
+def _ftp_time(text: str) -> datetime:
+    """RFC 3659 writes a time as digits, in UTC."""
+    return datetime.strptime(text.partition(".")[0], "%Y%m%d%H%M%S").replace(tzinfo=UTC)

@@ -15,6 +15,7 @@ from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.secrets import conceal
 from kms_pipeline.storage.address import Address
 from kms_pipeline.storage.base import (
+    ARCHIVED_OBJECT,
     CHUNK_BYTES,
     CONNECT_SECONDS,
     SILENCE_SECONDS,
@@ -27,6 +28,11 @@ _OPTIONS = ("endpoint_url", "region", "profile", "session_token", "anonymous")
 _OUTAGES = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError)
 _TRANSIENT_CODES = ("RequestTimeout", "SlowDown", "QuotaExceeded", "XMinioAdminBucketQuotaExceeded")
 _CREDENTIALS = "Give the key in the URL, as s3://KEY:SECRET@bucket/folder, or in the AWS_* variables."
+_DENIED = {
+    "list": "The key probably lacks s3:ListBucket on the bucket. It is needed even for a file with a fixed "
+    "name, since S3 otherwise answers 403 for a missing key.",
+    "read": "The key probably lacks s3:GetObject on this object, or kms:Decrypt on its encryption key.",
+}
 
 
 class Bucket(Storage):
@@ -110,7 +116,9 @@ class Bucket(Storage):
     def _file(self, item: dict[str, Any]) -> SourceFile:
         version = f"{item['Size']} {item.get('ETag') or item['LastModified']}"
         name = item["Key"][len(self._prefix) :]
-        return SourceFile(name, item["Size"], item["LastModified"], version, self.location)
+        # The time of a multipart upload, whose ETag ends in "-" and a count, is when it began.
+        modified = None if "-" in item.get("ETag", "") else item["LastModified"]
+        return SourceFile(name, item["Size"], modified, version, self.location, item["LastModified"])
 
     def exists(self) -> bool:
         return True  # A bucket has no folders, and a listing of one that is not there has failed already.
@@ -140,10 +148,14 @@ class Bucket(Storage):
             message = f"Cannot {verb} {self.locate(name)}: {str(error).rstrip('.') or type(error).__name__}."
             if _is_transient(error):
                 raise TransientError(f"{message} Check the network and the endpoint.") from None
+            if _code(error) == "InvalidObjectState":
+                raise KmsError(f"{message} {ARCHIVED_OBJECT}") from None
             # The next try reads the credentials anew: they may have been rotated.
             s3fs.S3FileSystem.clear_instance_cache()
             if isinstance(error, PermissionError) and verb == "write":
                 raise TransientError(f"{message} Give the key the right to write there.") from None
+            if _code(error) in ("AccessDenied", "403"):
+                raise KmsError(f"{message} {_DENIED[verb]}") from None
             if isinstance(error, PermissionError | boto.NoCredentialsError | boto.PartialCredentialsError):
                 raise KmsError(
                     f"{message} Check the key, its secret and its rights. {_CREDENTIALS}"
@@ -151,12 +163,15 @@ class Bucket(Storage):
             raise KmsError(f"{message} Check the bucket's name and the URL's options.") from None
 
 
+def _code(error: Exception) -> str | None:
+    answer = error.__cause__
+    return answer.response["Error"].get("Code") if isinstance(answer, boto.ClientError) else None
+
+
 def _is_transient(error: Exception) -> bool:
     if isinstance(answer := error.__cause__, boto.ClientError):
         status = answer.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-        return bool(
-            status >= 500 or status == 429 or answer.response["Error"].get("Code") in _TRANSIENT_CODES
-        )
+        return bool(status >= 500 or status == 429 or _code(error) in _TRANSIENT_CODES)
     if isinstance(error, boto.BotoCoreError):
         return isinstance(error, _OUTAGES)
     return not isinstance(error, ValueError | PermissionError)

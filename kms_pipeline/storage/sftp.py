@@ -32,8 +32,7 @@ class Sftp(Tree):
 
     @cached_property
     def _sftp(self) -> paramiko.SFTPClient:
-        client = self._resources.enter_context(paramiko.SSHClient())
-        log_in(client, self._address, self.label)
+        client = self._resources.enter_context(log_in(self._address, self.label))
         channel = client.get_transport().open_session()
         channel.settimeout(SILENCE_SECONDS)
         channel.invoke_subsystem("sftp")
@@ -57,17 +56,30 @@ class Sftp(Tree):
         return []
 
     def stat(self, names: Collection[str]) -> dict[str, SourceFile]:
+        """A sender can set a file's time back, as `put -p` does. Its folder's time then shows its arrival."""
+        found = {
+            name: status
+            for name, status in self._attributes(names).items()
+            if not stat.S_ISDIR(status.st_mode or 0)
+        }
+        folders = self._attributes({posixpath.dirname(name) for name in found})
         files = {}
+        for name, status in found.items():
+            mtime = modified = _time(status)
+            if mtime and (folder := folders.get(posixpath.dirname(name))):
+                modified = max(mtime, _time(folder) or mtime)
+            version = f"{status.st_size} {status.st_mtime}" if mtime else None
+            files[name] = SourceFile(name, status.st_size, modified, version, self.location, mtime)
+        return files
+
+    def _attributes(self, names: Collection[str]) -> dict[str, paramiko.SFTPAttributes]:
         with self._explained("read"):
             answers = _ask(self._sftp, protocol.CMD_STAT, [(self._path(name),) for name in names])
+        found = {}
         for name, answer in zip(names, answers, strict=True):
             with self._explained("read", name), suppress(FileNotFoundError):
-                status = paramiko.SFTPAttributes._from_msg(_content(self._sftp, answer))
-                if not stat.S_ISDIR(status.st_mode or 0):
-                    modified = datetime.fromtimestamp(status.st_mtime or 0, UTC)
-                    version = f"{status.st_size} {status.st_mtime}"
-                    files[name] = SourceFile(name, status.st_size, modified, version, self.location)
-        return files
+                found[name] = paramiko.SFTPAttributes._from_msg(_content(self._sftp, answer))
+        return found
 
     def exists(self) -> bool:
         with self._explained("read"), suppress(FileNotFoundError):
@@ -123,6 +135,10 @@ class Sftp(Tree):
             if isinstance(error, PermissionError):
                 raise KmsError(f"{message} Ask the server's owner for the right to read it.") from None
             raise TransientError(f"{message} Check the network and the server.") from None
+
+
+def _time(status: paramiko.SFTPAttributes) -> datetime | None:
+    return datetime.fromtimestamp(status.st_mtime, UTC) if status.st_mtime else None
 
 
 # paramiko offers no public way to have many requests in flight, so its private one is kept in this file.

@@ -1,17 +1,20 @@
 """Logs in to an SFTP server, after checking that it is the right one."""
 
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import paramiko
 from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
+from paramiko.ssh_exception import IncompatiblePeer
 
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.storage.address import Address
 from kms_pipeline.storage.base import CONNECT_SECONDS
 
 OPTIONS = ("host_key", "known_hosts", "key_file")
+_RSA = ["rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"]
+_MOST_KEY_TYPES = 5  # Ed25519, RSA, and ECDSA on three curves.
 
 # paramiko logs a traceback for each error that it also raises.
 _LOG = logging.getLogger(__name__)
@@ -19,8 +22,39 @@ _LOG.addHandler(logging.NullHandler())
 _LOG.propagate = False
 
 
-def log_in(client: paramiko.SSHClient, address: Address, label: str) -> None:
-    """Raises KmsError for a refusal, and paramiko's errors for an outage."""
+class _OtherHostKeyError(KmsError):
+    def __init__(self, label: str, key: paramiko.PKey, expected: str) -> None:
+        super().__init__(
+            f"The host key of {label} has changed: it shows {key.get_name()} {key.fingerprint}, not {expected}. "
+            "No password was sent. If the server's owner confirms the key, put it in 'host_key' or known_hosts."
+        )
+        self.algorithms = _RSA if key.get_name() == "ssh-rsa" else [key.get_name()]
+
+
+def log_in(address: Address, label: str) -> paramiko.SSHClient:
+    """Raises KmsError for a refusal, and paramiko's errors for an outage.
+
+    A server has a host key of each of several types and shows one for each connection. A fingerprint does not
+    say its type, so the types are tried in turn.
+    """
+    mismatches: list[_OtherHostKeyError] = []
+    while True:
+        with ExitStack() as on_error:
+            client = on_error.enter_context(paramiko.SSHClient())
+            try:
+                _connect(client, address, label, [name for error in mismatches for name in error.algorithms])
+            except _OtherHostKeyError as error:
+                mismatches.append(error)
+                if "host_key" in address.options and len(mismatches) < _MOST_KEY_TYPES:
+                    continue
+                raise mismatches[0] from None
+            except IncompatiblePeer as error:  # The server has no key of another type.
+                raise mismatches[0] if mismatches else _outdated(label, error) from None
+            on_error.pop_all()
+            return client
+
+
+def _connect(client: paramiko.SSHClient, address: Address, label: str, tried: list[str]) -> None:
     key_file = address.options.get("key_file")
     pinned = address.options.get("host_key")
     client.set_log_channel(_LOG.name)
@@ -42,9 +76,10 @@ def log_in(client: paramiko.SSHClient, address: Address, label: str) -> None:
             banner_timeout=CONNECT_SECONDS,
             auth_timeout=3 * CONNECT_SECONDS,
             channel_timeout=CONNECT_SECONDS,
+            disabled_algorithms={"keys": tried},
         )
     except paramiko.BadHostKeyException as error:
-        raise _changed(label, error.key, error.expected_key.fingerprint) from None
+        raise _OtherHostKeyError(label, error.key, error.expected_key.fingerprint) from None
     except paramiko.SSHException as error:
         # paramiko reports a login that the network cut short as a failed one.
         refused = isinstance(error, paramiko.AuthenticationException) or "No authentication" in str(error)
@@ -71,13 +106,12 @@ class _Fingerprint(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
                 "or the key to ~/.ssh/known_hosts."
             )
         if key.fingerprint not in (one.rstrip("=") for one in self._pinned.split(",")):
-            raise _changed(self._label, key, self._pinned)
+            raise _OtherHostKeyError(self._label, key, self._pinned)
 
 
-def _changed(label: str, key: paramiko.PKey, expected: str) -> KmsError:
+def _outdated(label: str, error: Exception) -> KmsError:
     return KmsError(
-        f"The host key of {label} has changed: it shows {key.get_name()} {key.fingerprint}, not {expected}. "
-        "No password was sent. If the server's owner confirms the key, put it in 'host_key' or known_hosts."
+        f"{label} offers only algorithms that are no longer supported: {error}. Ask its owner to update it."
     )
 
 

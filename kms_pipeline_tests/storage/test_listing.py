@@ -132,6 +132,7 @@ def test_old_files_cost_no_pause_and_files_from_the_future_one(tmp_path, monkeyp
     shop = Shop(tmp_path)
     shop.send("o_2022-04-01.csv", modified=modified)
     shop.send("o_2022-04-02.csv", modified=modified)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 60)  # They arrived a minute ago.
     assert settle(shop, monkeypatch) == ([None, None], pauses)
 
 

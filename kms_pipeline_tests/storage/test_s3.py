@@ -35,8 +35,8 @@ class Store:
         login = f"{self.key}:{secret or self.secret}"
         return f"s3://{login}@{bucket or self.bucket}/{folder}?endpoint_url={self.endpoint}&region=us-east-1"
 
-    def send(self, name, content=b"id\n1\n", folder="in"):
-        self.backend.put_object(self.bucket, f"{folder}/{name}", content)
+    def send(self, name, content=b"id\n1\n", folder="in", **options):
+        self.backend.put_object(self.bucket, f"{folder}/{name}", content, **options)
 
 
 @pytest.fixture(scope="module")
@@ -165,3 +165,30 @@ def test_a_missing_extra_is_named(s3, tmp_path, monkeypatch):
     with pytest.raises(KmsError, match=r"needs the package s3fs.*extra \[s3\]") as refusal:
         Shop(tmp_path, source=s3.url()).listing()
     assert s3.secret not in str(refusal.value)
+
+
+def test_an_object_in_glacier_is_named_as_such(s3, tmp_path):
+    s3.send("o_2022-04-01.csv", storage="GLACIER")
+    with pytest.raises(KmsError, match=r"o_2022-04-01\.csv.*Glacier.*restore-object") as refusal:
+        Shop(tmp_path, source=s3.url()).store()
+    assert "secret" not in str(refusal.value)
+
+
+def test_a_key_that_may_only_read_is_told_which_right_it_lacks(s3, tmp_path, monkeypatch):
+    from moto.iam.models import iam_backends
+
+    iam, reading = iam_backends["123456789012"]["global"], ALLOW_ALL["Statement"][0] | {"Action": "s3:Get*"}
+    iam.create_user("us-east-1", "reader")
+    iam.put_user_policy("reader", "read", json.dumps(ALLOW_ALL | {"Statement": [reading]}))
+    key = iam.create_access_key("reader")
+    monkeypatch.setattr(s3, "key", key.access_key_id)
+    monkeypatch.setattr("moto.settings.INITIAL_NO_AUTH_ACTION_COUNT", 0)
+    with pytest.raises(KmsError, match=r"lacks s3:ListBucket.*403 for a missing key"):
+        Shop(tmp_path, source=s3.url("", secret=key.secret_access_key), file="*").listing()
+
+
+def test_the_time_of_a_multipart_upload_is_not_taken_for_its_arrival(s3, tmp_path):
+    s3.send("o_2022-04-01_1.csv", etag="9b2cf535f27731c974343645a3985328-2")
+    s3.send("o_2022-04-01_2.csv")
+    files = Shop(tmp_path, source=s3.url(), file="o_{date}*.csv").listing().files
+    assert [file.modified is None for file in files] == [True, False]

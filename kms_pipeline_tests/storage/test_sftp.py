@@ -1,6 +1,7 @@
 import asyncio
 import os
 import threading
+import time
 from contextlib import closing
 from datetime import timedelta
 
@@ -17,7 +18,7 @@ PASSWORD = "p@ss/w#rd?"
 class Server:
     """asyncssh's SFTP server behind a relay. It serves the folder `root`."""
 
-    def __init__(self, root):
+    def __init__(self, root, *more_host_keys):
         import asyncssh
 
         self.host_key, self.user_key = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
@@ -45,7 +46,7 @@ class Server:
                 "127.0.0.1",
                 0,
                 server_factory=Login,
-                server_host_keys=[self.host_key],
+                server_host_keys=[self.host_key, *more_host_keys],
                 authorized_client_keys=asyncssh.import_authorized_keys(
                     self.user_key.export_public_key().decode()
                 ),
@@ -178,3 +179,25 @@ def test_a_private_key_logs_in(sftp, tmp_path):
     sftp.user_key.write_private_key(tmp_path / "key")
     shop.send("o_2022-04-01.csv")
     assert (shop.names(), sftp.passwords_seen) == (["o_2022-04-01.csv"], [])
+
+
+def test_the_fingerprint_of_any_of_the_servers_host_keys_is_accepted(tmp_path):
+    import asyncssh
+
+    rsa, ecdsa = (asyncssh.generate_private_key(kind) for kind in ("ssh-rsa", "ecdsa-sha2-nistp384"))
+    with closing(Server(tmp_path, rsa, ecdsa)) as sftp:
+        with pytest.raises(KmsError, match="has changed: it shows ssh-ed25519"):
+            Shop(tmp_path, source=sftp.url(options=f"host_key={sftp.user_key.get_fingerprint()}")).listing()
+        assert sftp.passwords_seen == []
+        for key in (rsa, ecdsa):
+            shop = Shop(tmp_path, source=sftp.url(options=f"host_key={key.get_fingerprint()}"))
+            shop.send("o_2022-04-01.csv")
+            assert shop.names() == ["o_2022-04-01.csv"]
+
+
+def test_an_upload_that_keeps_its_old_time_counts_as_just_arrived(sftp, tmp_path):
+    shop, before = Shop(tmp_path, source=sftp.url()), time.time()
+    shop.send("o_2022-04-01.csv", modified=1000)
+    (file,) = shop.listing().files
+    assert file.modified.timestamp() > before - 2
+    assert file.mtime.timestamp() == 1000
