@@ -37,7 +37,7 @@ class DraftColumn:
     name: str
     type: str
     header: str | None = None
-    """Where the name alone would not find it."""
+    """The name in the file, if the column's own name would not match it."""
     required: bool = False
     remark: str = ""
 
@@ -118,24 +118,24 @@ def _typed(column: DraftColumn, texts: pa.Array) -> DraftColumn:
     remark = ""
     for kind in kinds:
         # The first values rule out most types at little cost.
-        if len(_faults(values[:200], kind)) > 20:
+        if len(_bad_values(values[:200], kind)) > 20:
             continue
-        if not (faults := _faults(values, kind)):
+        if not (errors := _bad_values(values, kind)):
             return replace(column, type=kind)
-        if len(faults) <= len(values) / 10 and not remark:
-            remark = f"{kind}, but for {len(faults)} of {len(values)} values, such as {quoted(faults[0])}"
+        if len(errors) <= len(values) / 10 and not remark:
+            remark = f"{kind}, but for {len(errors)} of {len(values)} values, such as {quoted(errors[0])}"
     return replace(column, remark=remark)
 
 
-def _faults(values: pa.Array, kind: str) -> list[str]:
+def _bad_values(values: pa.Array, kind: str) -> list[str]:
     column = Column.model_validate(kind)
     reader = ColumnReader("", column, Format(), is_key=False, zone=ZoneInfo("UTC"), delimiter="")
     cleaned = reader.clean(values, None)
     votes = votes_of(cleaned.groups)
     answer = max(reader.spelled.question.answers, key=votes.__getitem__) if reader.spelled else ""
     rows = np.array(sorted(reader.finish(cleaned, answer).reasons), np.int64)
-    faults: list[str] = arrays.take(values, rows).to_pylist()
-    return faults
+    errors: list[str] = arrays.take(values, rows).to_pylist()
+    return errors
 
 
 def _verified(path: Path, columns: list[DraftColumn], format_: Format) -> list[DraftColumn]:

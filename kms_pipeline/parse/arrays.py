@@ -66,7 +66,7 @@ def offsets_of(texts: pa.Array) -> Numbers:
 
 
 def sizes_of(texts: pa.Array) -> Numbers:
-    """In bytes."""
+    """The size of each text in bytes."""
     offsets = offsets_of(texts)
     return offsets[1:] - offsets[:-1]
 

@@ -25,7 +25,7 @@ def filled_width(cells: Sequence[str]) -> int:
 
 
 class Header:
-    """What a table wants of one file. With no columns, it only learns what the file has."""
+    """Matches one file's names with a table's columns. With no columns, it only collects the names."""
 
     def __init__(self, file: str, columns: Mapping[str, Column], optional: Collection[str] = ()) -> None:
         self.file = file
@@ -34,7 +34,7 @@ class Header:
         self._spellings = {name: (*column.from_, name) for name, column in columns.items()}
         self._loose = {name: {loose(one) for one in ones} for name, ones in self._spellings.items()}
         self.names: list[str] = []
-        """As the file has them."""
+        """The names as they stand in the file."""
         self.absent: frozenset[str] = frozenset()
         self.notes: list[str] = []
 
@@ -115,7 +115,7 @@ class Header:
                 )
         return {column: positions[0] for column, positions in found.items()}
 
-    def settle(self, names: Sequence[str], line: int | None = None) -> dict[str, int]:
+    def match(self, names: Sequence[str], line: int | None = None) -> dict[str, int]:
         """Pairs the names, refuses a file that lacks a column, and notes what is new or absent."""
         positions = self.pair(names)
         self.conclude(names, positions, {names[position] for position in positions.values()}, line)

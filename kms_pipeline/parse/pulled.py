@@ -23,7 +23,7 @@ FACTS = "kms_hub"
 
 @dataclass(frozen=True)
 class Facts:
-    """What a pulled file says of itself, in its metadata."""
+    """The metadata of a pulled file."""
 
     rejects: list[dict[str, Any]]
     """Records that the push set aside."""
@@ -31,7 +31,7 @@ class Facts:
 
 
 class PulledReading:
-    """Is used like `parse.read`."""
+    """Has the interface of `parse.Reading`."""
 
     def __init__(
         self, path: Path, name: str, table: Table, *, day: date, timezone: str, optional: frozenset[str]
@@ -74,10 +74,12 @@ class PulledReading:
         if self._facts.rejects:
             yield Batch(pa.table({}), [self._reject(one) for one in self._facts.rejects], 0)
 
-    def _reject(self, fault: dict[str, Any]) -> Reject:
-        values = fault["values"]
+    def _reject(self, stored: dict[str, Any]) -> Reject:
+        values = stored["values"]
         key = tuple(values[name] for name in self._key) if set(self._key) <= values.keys() else None
-        return Reject(int(values["_hub_id"]), fault["column"], fault["reason"], fault["record"], key or None)
+        return Reject(
+            int(values["_hub_id"]), stored["column"], stored["reason"], stored["record"], key or None
+        )
 
 
 def _as_pulled(column: Column) -> Column:

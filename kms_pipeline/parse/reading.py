@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
-from kms_pipeline.parse import arrays, storage
+from kms_pipeline.parse import arrays, row_size
 from kms_pipeline.parse.batch import Batch, Reject, excerpt
 from kms_pipeline.parse.formats.block import Block
 from kms_pipeline.parse.formats.choice import open_source, refusing_damage
@@ -29,7 +29,7 @@ from kms_pipeline.spec.table import Table
 
 
 class Reading:
-    """A file's batches, streamed once. A fault of the whole file may show as late as after the last one."""
+    """A file's batches, streamed once. An error of the whole file may show as late as after the last one."""
 
     def __init__(
         self, path: Path, name: str, table: Table, day: date, zone: ZoneInfo, optional: frozenset[str]
@@ -59,7 +59,7 @@ class Reading:
 
     @property
     def notes(self) -> list[str]:
-        """What is worth telling about a file that loads. Final once all batches have been read."""
+        """Remarks for the user about a file that loads. Final once all batches have been read."""
         return self._header.notes
 
     def __iter__(self) -> Iterator[Batch]:
@@ -96,7 +96,7 @@ class Reading:
             r.name: self._conventions[r.spelled.question.option] for r in self._readers if r.spelled
         }
         for name, convention in conventions.items():
-            convention.hear(name, cleaned[name].groups, block.lines)
+            convention.observe(name, cleaned[name].groups, block.lines)
         answers = {name: one.answer(name, cleaned[name].groups) for name, one in conventions.items()}
         return {
             r.name: r.finish(cleaned[r.name], answers.get(r.name, ANY), absent=r.name not in block.cells)
@@ -111,23 +111,23 @@ class Reading:
             else pa.repeat(arrays.scalar(str(self._day)), count)
             for name in self._table.columns
         }
-        faults: dict[int, tuple[str | None, str]] = {}
+        errors: dict[int, tuple[str | None, str]] = {}
         for name, outcome in reversed(outcomes.items()):
-            faults |= {row: (name, reason) for row, reason in outcome.reasons.items()}
-        faults = storage.oversized(self._table, literals) | faults
+            errors |= {row: (name, reason) for row, reason in outcome.reasons.items()}
+        errors = row_size.oversized(self._table, literals) | errors
         good = np.ones(count, np.bool_)
-        good[list(faults)] = False
+        good[list(errors)] = False
         defaults = sum(
             int(np.count_nonzero(outcome.defaulted & good))
             for name, outcome in outcomes.items()
             if name in block.cells
         )
         rejects = block.rejects
-        if faults:
-            keys = self._keys(list(faults), literals, outcomes)
+        if errors:
+            keys = self._keys(list(errors), literals, outcomes)
             rejects = rejects + [
                 Reject(int(block.lines[row]), column, reason, excerpt(block.record(row)), key)
-                for (row, (column, reason)), key in zip(faults.items(), keys, strict=True)
+                for (row, (column, reason)), key in zip(errors.items(), keys, strict=True)
             ]
             rows = np.flatnonzero(good)
             literals = {name: arrays.take(values, rows) for name, values in literals.items()}
@@ -140,7 +140,7 @@ class Reading:
         if not key:
             return [None] * len(rows)
         parts = {name: arrays.take(literals[name], np.array(rows)) for name in key}
-        too_long = storage.key_too_long(self._table, parts)
+        too_long = row_size.key_too_long(self._table, parts)
         unread = set().union(*(outcomes[name].reasons for name in key if name in outcomes))
         values = zip(*(part.to_pylist() for part in parts.values()), strict=True)
         return [

@@ -18,9 +18,9 @@ class Block:
     record: Callable[[int], str]
     """A row as it was delivered."""
     rejects: list[Reject] = field(default_factory=list)
-    """Records that are no rows."""
+    """The records that could not be split into cells."""
     native: Mapping[str, Mask] = field(default_factory=dict)
-    """The cells that the file holds as numbers or dates, so that their spelling is ours."""
+    """The cells that the file holds as numbers or dates, which need no detection of their spelling."""
 
 
 class Source(Protocol):

@@ -1,4 +1,4 @@
-"""Chooses the reader for a file, and words what goes wrong below it."""
+"""Chooses the reader for a file, and turns libraries' errors into messages."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

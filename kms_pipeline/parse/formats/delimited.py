@@ -12,7 +12,7 @@ from pyarrow import csv
 from kms_pipeline.parse import arrays, limits
 from kms_pipeline.parse.arrays import Mask
 from kms_pipeline.parse.batch import Reject, excerpt
-from kms_pipeline.parse.formats import layout
+from kms_pipeline.parse.formats import structure
 from kms_pipeline.parse.formats.block import Block
 from kms_pipeline.parse.formats.dialect import Dialect
 from kms_pipeline.parse.formats.packing import Content
@@ -33,15 +33,15 @@ class Delimited:
     def __init__(self, content: Content, header: Header, format_: Format) -> None:
         self._content, self._header, self._format = content, header, format_
         first_lines = self._first_lines()
-        found = layout.detect(first_lines, header, format_)
+        found = structure.detect(first_lines, header, format_)
         if not found and (format_.header or len(first_lines) >= _SAMPLE_BYTES):
             raise DeliveryError(
                 f"{content.name}: the file is empty; even a day with no rows needs the header. "
                 "Ask the sender for it again, or pass over the day with 'kms skip'."
             )
-        self._layout = found or layout.Layout(Dialect(","), 1, 1, 1, [], {})
-        dialect = self._layout.dialect
-        self.delimiter = dialect.delimiter.replace(layout.NO_DELIMITER, ",")
+        self._structure = found or structure.Structure(Dialect(","), 1, 1, 1, [], {})
+        dialect = self._structure.dialect
+        self.delimiter = dialect.delimiter.replace(structure.NO_DELIMITER, ",")
         self._blank = dialect.blank_record
 
     def _first_lines(self) -> bytes:
@@ -69,7 +69,7 @@ class Delimited:
 
     def blocks(self) -> Iterator[Block]:
         chunks = utf8_chunks(self._content, self._format.encoding, limits.BLOCK_BYTES)
-        records = split(self._content.name, chunks, self._layout.dialect, self._layout.first_line)
+        records = split(self._content.name, chunks, self._structure.dialect, self._structure.first_line)
         return map(self._block, self._without_footer(records) if self._format.skip_footer else records)
 
     def _without_footer(self, stream: Iterator[Records]) -> Iterator[Records]:
@@ -91,17 +91,17 @@ class Delimited:
         ragged = np.zeros(len(records), np.bool_)
         ragged[list(widths)] = True
         rejects += self._rejects(records, {row: self._ragged(width) for row, width in widths.items()})
-        # Copying the records is dearer than remembering where each row's is.
+        # Copying the records would cost more than keeping each row's index.
         rows = np.flatnonzero(~ragged)
         if not len(rows):
             return Block(rows, {}, records.text, rejects)
         keep = ~self._not_rows(records, rows, fields)
-        for position in range(self._layout.named, self._layout.width):
+        for position in range(self._structure.named, self._structure.width):
             filled = keep & (arrays.sizes_of(arrays.trimmed(fields[position])) > 0)
             reason = f"has a value in field {position + 1}, past the last column"
             rejects += self._rejects(records, dict.fromkeys(rows[filled].tolist(), reason))
             keep &= ~filled
-        cells = {name: fields[position] for name, position in self._layout.positions.items()}
+        cells = {name: fields[position] for name, position in self._structure.positions.items()}
         if not keep.all():
             rows, cells = (
                 rows[keep],
@@ -119,7 +119,7 @@ class Delimited:
             widths[row.number - 1] = row.actual_columns
             return "skip"
 
-        shape, dialect = self._layout, self._layout.dialect
+        shape, dialect = self._structure, self._structure.dialect
         wanted = sorted({0, *shape.positions.values(), *range(shape.named, shape.width)})
         data = arrays.bytes_of(records.regular)
         table = csv.read_csv(
@@ -149,7 +149,7 @@ class Delimited:
         return dict(zip(wanted, columns, strict=True)), widths
 
     def _ragged(self, width: int) -> str:
-        return f"has {width} field{'s' * (width != 1)}, but {self._layout.width} are expected"
+        return f"has {width} field{'s' * (width != 1)}, but {self._structure.width} are expected"
 
     def _rejects(self, records: Records, reasons: dict[int, str]) -> list[Reject]:
         if not reasons:
@@ -165,17 +165,17 @@ class Delimited:
         ]
 
     def _not_rows(self, records: Records, rows: arrays.Numbers, fields: dict[int, pa.Array]) -> Mask:
-        """Blank rows, and headers that files which were joined have left in the middle."""
+        """Marks blank rows, and headers that stand among the rows because files were joined."""
         first = arrays.trimmed(fields[0])
         dropped = arrays.sizes_of(first) <= 1
         if dropped.any():
             dropped[dropped] = arrays.matching(arrays.take(records.delivered, rows[dropped]), self._blank)
-        if self._layout.named > 1 and (
-            names := [name.strip() for name in self._layout.names if name.strip()]
+        if self._structure.named > 1 and (
+            names := [name.strip() for name in self._structure.names if name.strip()]
         ):
             for index in np.flatnonzero(arrays.among(first, [*names, *(f"\ufeff{name}" for name in names)])):
                 text = records.regular[int(rows[index])].as_py().encode()
-                cells, _ = self._layout.dialect.split(text, 0, self._layout.width) or ([], 0)
+                cells, _ = self._structure.dialect.split(text, 0, self._structure.width) or ([], 0)
                 line = records.lines[rows[index]]
                 if self._header.is_repeated([cell.decode() for cell in cells], line):
                     dropped[index] = True
@@ -183,7 +183,7 @@ class Delimited:
 
     def _check_swallowed(self, records: Records) -> None:
         """Two stray quotes make one field of all the rows between them, and the result is valid CSV."""
-        delimiter, width = self._layout.dialect.delimiter, self._layout.width
+        delimiter, width = self._structure.dialect.delimiter, self._structure.width
         if self._format.quote is not None or width < 2 or not (records.heights > 1).any():
             return
         tall = records.only(records.heights > 1)

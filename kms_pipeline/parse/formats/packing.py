@@ -46,7 +46,7 @@ class Content:
         with zipfile.ZipFile(self._path) as archive:
             if "[Content_Types].xml" in archive.namelist():
                 return None
-            members = [member for member in archive.infolist() if not _is_litter(member)]
+            members = [member for member in archive.infolist() if not _is_metadata(member)]
         if len(members) != 1:
             names = "".join(f" {quoted(member.filename)}" for member in members[:5])
             raise DeliveryError(
@@ -96,7 +96,7 @@ class Content:
             yield file
 
 
-def _is_litter(member: zipfile.ZipInfo) -> bool:
+def _is_metadata(member: zipfile.ZipInfo) -> bool:
     """Folders, and what macOS and Windows add to an archive."""
     path = PurePosixPath(member.filename)
     return (

@@ -29,7 +29,7 @@ class Parquet:
         with content.seekable() as file:
             source = open_parquet(file)
             names, metadata = source.schema_arrow.names, source.metadata
-        self._names = {column: names[position] for column, position in header.settle(names).items()}
+        self._names = {column: names[position] for column, position in header.match(names).items()}
         size = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
         content.check_size(size)
         rows = min(limits.BLOCK_BYTES * metadata.num_rows // (size + 1), 200_000 // (len(self._names) + 1))

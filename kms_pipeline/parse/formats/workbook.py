@@ -36,7 +36,7 @@ class Workbook:
         top = _top(rows)
         if format_.header:
             index = header.locate(top)
-            self._positions = header.settle(top[index], rows[index][0])
+            self._positions = header.match(top[index], rows[index][0])
             header.skip_titles(top[:index], top[index], rows[index][0])
             first = rows[index][1]
             marks = set(filter(None, first))

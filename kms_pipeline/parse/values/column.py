@@ -34,7 +34,7 @@ class Outcome:
     literals: pa.Array
     defaulted: Mask
     reasons: dict[int, str]
-    """By row."""
+    """Why each bad row is rejected, by its index."""
 
 
 class ColumnReader:
@@ -71,27 +71,27 @@ class ColumnReader:
         return Cleaned(texts, list(self.spelled.groups(texts, native)) if self.spelled else [])
 
     def finish(self, cleaned: Cleaned, answer: str, *, absent: bool = False) -> Outcome:
-        """A file that may lack a column, and does, is not held to `required`."""
+        """`required` does not apply to an optional column that is absent from the file."""
         texts = cleaned.texts
         typed = self._convert(cleaned, answer)
         literals = arrays.overwrite(texts, typed.rewritten)
         empty = arrays.sizes_of(texts) == 0
         invalid = np.zeros(len(texts), np.bool_)
-        for rows, _ in typed.faults:
+        for rows, _ in typed.errors:
             invalid[rows] = True
         if self._allowed:
-            strangers = self._not_allowed(literals, np.flatnonzero(~empty & ~invalid))
-            typed.refuse(strangers, f"is not one of the allowed values: {_some(self._column.values)}")
-            invalid[strangers] = True
+            disallowed = self._not_allowed(literals, np.flatnonzero(~empty & ~invalid))
+            typed.refuse(disallowed, f"is not one of the allowed values: {_some(self._column.values)}")
+            invalid[disallowed] = True
         has_default = self._default is not None
-        forgiven = self._column.invalid == "default" and (has_default or not self._required)
+        uses_default = self._column.invalid == "default" and (has_default or not self._required)
         reasons: dict[int, str] = {}
-        for rows, reason in () if forgiven else typed.faults:
+        for rows, reason in () if uses_default else typed.errors:
             for row, value in zip(rows.tolist(), arrays.take(texts, rows).to_pylist(), strict=True):
                 reasons.setdefault(row, f"{quoted(value)} {reason}")
         if self._required and not has_default and (self._is_key or not absent):
             reasons |= dict.fromkeys(np.flatnonzero(empty).tolist(), "is empty, but a value is required")
-        defaulted = (empty & has_default) | (invalid & forgiven)
+        defaulted = (empty & has_default) | (invalid & uses_default)
         return Outcome(arrays.replace(literals, empty | invalid, self._default), defaulted, reasons)
 
     def _convert(self, cleaned: Cleaned, answer: str) -> Typed:
@@ -114,7 +114,7 @@ class ColumnReader:
         texts = arrays.from_texts(values)
         groups = list(self.spelled.groups(texts, np.ones(len(texts), np.bool_))) if self.spelled else []
         typed = self._convert(Cleaned(texts, groups), "")
-        for rows, reason in typed.faults:
+        for rows, reason in typed.errors:
             raise DeliveryError(
                 f"In the spec of the column '{self.name}', {quoted(values[rows[0]])} {reason}."
             )

@@ -1,4 +1,4 @@
-"""Settles what one value alone cannot tell: the decimal mark of 1.234, the month of 01/02/2022."""
+"""Decides what a single value leaves open: the decimal mark of 1.234, the month of 01/02/2022."""
 
 import re
 from collections import Counter, defaultdict
@@ -25,7 +25,7 @@ class Group:
 
     shape: Shape
     readings: Mapping[str, re.Match[str]]
-    """By the answer under which each holds, or under ANY. None at all: the values are bad."""
+    """The match for each possible answer, or for ANY. It is empty if the values are invalid."""
     presumed: str | None = None
     """The answer for values with two readings, if nothing in the file gives one."""
 
@@ -34,7 +34,7 @@ class Group:
 class Question:
     option: str
     answers: Mapping[str, str]
-    """Each with the words that describe it."""
+    """Each possible value of the option, with its description for messages."""
 
     @property
     def remedy(self) -> str:
@@ -72,30 +72,30 @@ class Convention:
         self._look_ahead = look_ahead
         self._ahead: Counter[str] | None = None
         self._votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._witnesses: dict[tuple[str, str], str] = {}
+        self._examples: dict[tuple[str, str], str] = {}
         self._answers: dict[str, str] = {}
-        self._doubts: dict[str, tuple[int, str]] = {}
-        self._doubtful: Counter[str] = Counter()
+        self._first_ambiguous: dict[str, tuple[int, str]] = {}
+        self._ambiguous_count: Counter[str] = Counter()
 
-    def hear(self, column: str, groups: list[Group], lines: Numbers) -> None:
-        """Takes note of a block's values. All its columns are heard before one is answered."""
+    def observe(self, column: str, groups: list[Group], lines: Numbers) -> None:
+        """Counts a block's evidence. Call it for all of the block's columns before `answer`."""
         if self._given:
             return
         self._votes[column] += votes_of(groups)
         for group in groups:
             if len(group.readings) == 2:
-                self._doubts.setdefault(column, _first(group, lines))
-                self._doubtful[column] += len(group.shape.rows)
+                self._first_ambiguous.setdefault(column, _first(group, lines))
+                self._ambiguous_count[column] += len(group.shape.rows)
             elif len(group.readings) == 1 and ANY not in group.readings:
-                witness = column, next(iter(group.readings))
-                if witness not in self._witnesses:
+                example = column, next(iter(group.readings))
+                if example not in self._examples:
                     line, value = _first(group, lines)
-                    self._witnesses[witness] = f"{value} on line {line}"
+                    self._examples[example] = f"{value} on line {line}"
 
     def answer(self, column: str, groups: list[Group]) -> str:
         if self._given or column in self._answers:
             return self._given or self._answers[column]
-        if not self._votes[column] and column not in self._doubts:
+        if not self._votes[column] and column not in self._first_ambiguous:
             return ANY
         votes = self._all_votes()
         if not votes:
@@ -111,24 +111,24 @@ class Convention:
         return presumed.pop() or ANY
 
     def confirm(self) -> None:
-        """Refuses a file whose other values speak against the way in which doubtful ones were read."""
+        """Refuses a file whose other values contradict the way in which ambiguous ones were read."""
         everywhere = self._all_votes()
-        for column in (column for column in self._doubts if column in self._answers):
+        for column in (column for column in self._first_ambiguous if column in self._answers):
             votes, answer = self._votes[column] or everywhere, self._answers[column]
             tolerated = votes.total() / (2 if answer == self._usual else 10)
-            # A few slips of the pen must not turn a whole column against the rest of the file.
+            # A few typing errors must not turn a whole column against the rest of the file.
             is_outvoted = (
-                votes[answer] < self._doubtful[column] and everywhere[answer] < everywhere.total() / 2
+                votes[answer] < self._ambiguous_count[column] and everywhere[answer] < everywhere.total() / 2
             )
             if is_outvoted or votes.total() - votes[answer] > tolerated:
-                seen = {one: witness for (_, one), witness in self._witnesses.items()}
+                seen = {one: example for (_, one), example in self._examples.items()}
                 raise self._ambiguous(column, f"the file has both: {' and '.join(seen.values())}")
 
     def _all_votes(self) -> Counter[str]:
         return sum(self._votes.values(), Counter())
 
     def _ambiguous(self, column: str, cause: str) -> DeliveryError:
-        line, value = self._doubts[column]
+        line, value = self._first_ambiguous[column]
         error = AmbiguityError(
             f"{self._file}:{line}: {value} in the column '{column}' is ambiguous. It can be read with "
             f"{' or with '.join(self.question.answers.values())}, and {cause}. {self.question.remedy}"

@@ -75,7 +75,7 @@ class NumberType:
                 yield Group(shape.only(~certain), readings, self._presumed(mark))
 
     def _presumed(self, mark: str) -> str | None:
-        """Who separates with commas writes decimal points, and who counts things writes no thousandths."""
+        """Assumes that comma-separated files have decimal points, and that whole numbers have no decimals."""
         if self._delimiter == ",":
             few_decimals = self._is_whole or (self._type.size is not None and self._type.scale < 3)
             return "." if mark == "." or few_decimals else None

@@ -1,6 +1,6 @@
 """Sorts a column's values by shape: the value with each digit written as 9.
 
-A million prices or timestamps have only a few shapes. So Python judges each shape once, with all the care
+A million prices or timestamps have only a few shapes. So Python checks each shape once, with all the care
 that a pattern allows, and what depends on the digits is arithmetic on whole arrays.
 """
 
@@ -100,9 +100,9 @@ class Typed:
     """What typing does to a column. A value in neither list is a literal as it stands."""
 
     rewritten: list[tuple[Numbers, pa.Array]] = field(default_factory=list)
-    faults: list[tuple[Numbers, str]] = field(default_factory=list)
+    errors: list[tuple[Numbers, str]] = field(default_factory=list)
     """Rows, and the words that follow the value in their reason."""
 
     def refuse(self, rows: Numbers, reason: str) -> None:
         if len(rows):
-            self.faults.append((rows, reason))
+            self.errors.append((rows, reason))

@@ -25,7 +25,7 @@ def common_offset(seconds: Numbers, zone: ZoneInfo) -> str | None:
 def offsets_of(seconds: Numbers, zone: ZoneInfo) -> tuple[pa.Array, Mask, Mask]:
     """The offset of each, and which are skipped or repeated by a change of the clocks."""
     offsets = np.full(len(seconds), _CHANGES)
-    # Clocks change on few days and on the minute, so nearly all values are settled by their day.
+    # Clocks change on few days and on the minute, so nearly all values take the offset of their day.
     for span in (86_400, 60, 1):
         rows = np.flatnonzero(offsets == _CHANGES)
         if len(rows):

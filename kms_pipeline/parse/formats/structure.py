@@ -1,4 +1,4 @@
-"""Detects from its first lines how a delimited file is laid out: dialect, titles, header and width."""
+"""Detects from its first lines the structure of a delimited file: dialect, titles, header and width."""
 
 import re
 from collections import Counter
@@ -24,7 +24,7 @@ _dialect = lru_cache(Dialect)  # Each compiles its patterns once.
 
 
 @dataclass(frozen=True)
-class Layout:
+class Structure:
     dialect: Dialect
     first_line: int
     """Where the rows begin."""
@@ -42,21 +42,21 @@ class _Sample:
     rows: list[list[str]]
     """The first ones that are not blank."""
     spans: list[tuple[int, int]]
-    faults: int
+    errors: int
 
     @classmethod
     def of(cls, data: bytes, start: int, dialect: Dialect) -> "_Sample":
         rows: list[list[str]] = []
-        spans, faults = [], 0
-        while len(rows) + faults < _SAMPLE_ROWS and (line := LINE.match(data, start)):
+        spans, errors = [], 0
+        while len(rows) + errors < _SAMPLE_ROWS and (line := LINE.match(data, start)):
             record = dialect.split(data, start, limits.MAX_FILE_COLUMNS + 1)
             fields, end = record or ([], line.end())
-            faults += record is None
+            errors += record is None
             if any(field.strip() for field in fields):
                 rows.append([field.decode(errors="replace") for field in fields])
                 spans.append((start, end))
             start = end
-        return cls(dialect, rows, spans, faults)
+        return cls(dialect, rows, spans, errors)
 
     @property
     def evenness(self) -> tuple[int, int]:
@@ -65,8 +65,8 @@ class _Sample:
         return max(((count, width) for width, count in widths.items()), default=(0, 1))
 
 
-def detect(data: bytes, header: Header, format_: Format) -> Layout | None:
-    """The layout of a file that starts with these lines; None if they are all blank."""
+def detect(data: bytes, header: Header, format_: Format) -> Structure | None:
+    """The structure of a file that starts with these lines; None if they are all blank."""
     sep_line = _SEP_LINE.match(data)
     start = sep_line.end() if sep_line else 0
     given = format_.delimiter or (sep_line and sep_line[1].decode())
@@ -76,7 +76,7 @@ def detect(data: bytes, header: Header, format_: Format) -> Layout | None:
         rare = [one for one in _RARE_DELIMITERS if one.encode() in data]
         other = _best(data, start, [*rare, NO_DELIMITER], header, format_)
         sample = other if _has_header(other, header) else sample
-    if not sample.rows and sample.faults:
+    if not sample.rows and sample.errors:
         raise DeliveryError(
             f"{header.file}:1: a quote is not closed, or text follows it. If quotes are ordinary "
             'characters in this file, give the table format: {quote: ""}.'
@@ -87,18 +87,18 @@ def detect(data: bytes, header: Header, format_: Format) -> Layout | None:
         return _with_header(data, sample, header)
     width = Counter(map(len, sample.rows)).most_common(1)[0][0]
     named = min(width, max(usual_width(sample.rows), len(header.columns)))
-    return Layout(sample.dialect, 1 + bool(sep_line), width, named, [], header.by_position(named))
+    return Structure(sample.dialect, 1 + bool(sep_line), width, named, [], header.by_position(named))
 
 
 def _has_header(sample: _Sample, header: Header) -> bool:
     return any(header.rank(row)[0] for row in sample.rows)
 
 
-def _with_header(data: bytes, sample: _Sample, header: Header) -> Layout:
+def _with_header(data: bytes, sample: _Sample, header: Header) -> Structure:
     index = header.locate(sample.rows)
     names, rows = sample.rows[index], sample.rows[index + 1 :]
     line, first_line = (len(line_ends(data[:at] + b" ")) + 1 for at in sample.spans[index])
-    positions = header.settle(names, line)
+    positions = header.match(names, line)
     header.skip_titles(sample.rows[:index], names, line)
     # Separators at the end of a line count only if most rows agree on them. In a single row they may
     # as well come from a value that lacks its quotes, and has pushed the others on.
@@ -110,13 +110,13 @@ def _with_header(data: bytes, sample: _Sample, header: Header) -> Layout:
         elif usual == width and extras >= count / 2:
             header.note("a column with no name is not loaded.")
             named = width
-    return Layout(sample.dialect, first_line, width, named, names, positions)
+    return Structure(sample.dialect, first_line, width, named, names, positions)
 
 
 def _best(data: bytes, start: int, delimiters: list[str], header: Header, format_: Format) -> _Sample:
     samples = [_with_quoting(data, start, delimiter, format_) for delimiter in delimiters]
 
-    def merit(sample: _Sample) -> tuple[object, ...]:
+    def score(sample: _Sample) -> tuple[object, ...]:
         count, width = sample.evenness
         if not format_.header:
             return width == len(header.columns), count, width
@@ -133,7 +133,7 @@ def _best(data: bytes, start: int, delimiters: list[str], header: Header, format
             (count, width, False) if is_table and count else (0, 0, sample.dialect.delimiter == NO_DELIMITER)
         )
 
-    return max(samples, key=merit)
+    return max(samples, key=score)
 
 
 def _with_quoting(data: bytes, start: int, delimiter: str, format_: Format) -> _Sample:
@@ -145,8 +145,8 @@ def _with_quoting(data: bytes, start: int, delimiter: str, format_: Format) -> _
             sample = other
     if format_.escape is None and sample.dialect.quote and f"\\{sample.dialect.quote}".encode() in data:
         other = _Sample.of(data, start, replace(sample.dialect, escape="\\"))
-        if other.faults < sample.faults or (
-            other.faults == sample.faults and other.evenness > sample.evenness
+        if other.errors < sample.errors or (
+            other.errors == sample.errors and other.evenness > sample.evenness
         ):
             sample = other
     return sample
@@ -154,7 +154,7 @@ def _with_quoting(data: bytes, start: int, delimiter: str, format_: Format) -> _
 
 def _needs_apostrophes(data: bytes, sample: _Sample, other: _Sample) -> bool:
     """Apostrophes are quotes only if they wrap the header's names, or make uneven rows even."""
-    if other.faults or not other.rows:
+    if other.errors or not other.rows:
         return False
     first = sample.rows[0]
     if all(len(cell) > 1 and cell[0] == cell[-1] == "'" for cell in first if cell):
