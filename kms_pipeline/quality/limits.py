@@ -7,7 +7,7 @@ from kms_pipeline.state.metrics import Metrics
 
 
 class LimitError(DeliveryError):
-    """A fault that `--accept` lifts."""
+    """An error that `--accept` overrides."""
 
 
 def check_rejects(workflow: Workflow, rejected: int, read: int, identical: int, first: str = "") -> None:
@@ -49,9 +49,16 @@ def _breach(key: str, bound: Bound, metrics: Metrics) -> str | None:
     if key not in metrics:
         return f"{key} was not reported, though 'expect' has bounds for it"
     value = metrics[key]
-    if value is not None and bound.min is not None and value < bound.min:
+    if value is None:
+        # An aggregate over no rows is not too large, but it has not reached a minimum either.
+        return (
+            None
+            if bound.min is None
+            else f"{key} has no value, and 'expect' asks for at least {bound.min:,.15g}"
+        )
+    if bound.min is not None and value < bound.min:
         return f"{key} is {value:,.15g}, and 'expect' asks for at least {bound.min:,.15g}"
-    if value is not None and bound.max is not None and value > bound.max:
+    if bound.max is not None and value > bound.max:
         return f"{key} is {value:,.15g}, and 'expect' allows at most {bound.max:,.15g}"
     return None
 

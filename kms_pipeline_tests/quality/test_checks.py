@@ -51,6 +51,14 @@ def test_each_check_fails_by_itself_and_the_day_loads(feed, options, rows, check
     assert list(failing(feed, 2)) == [check]
 
 
+def test_a_metric_over_no_rows_breaks_a_minimum_but_no_maximum(feed):
+    metrics = "metrics: {total: sum(height), top: max(height)}, expect: {total: {min: 1}, top: {max: 99}}"
+    loaded(trees(feed, metrics, ["1,5"], []))
+    assert failing(feed, 2) == {
+        ("raw/trees", "expect"): "total has no value, and 'expect' asks for at least 1"
+    }
+
+
 def test_row_balance_notices_a_change_by_hand(feed):
     trees(feed, "refined: {}", ["1,5", "2,5"])
     feed.execute("DELETE FROM t_raw.trees WHERE id = 1")
