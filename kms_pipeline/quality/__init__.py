@@ -1,1 +1,1 @@
-"""Rules, bounds, forecasts, checks and the digest."""
+"""Whether a period looks right: limits, forecasts of its counts, the profile of its contents, and checks."""

@@ -3,14 +3,16 @@
 from dataclasses import dataclass, field
 from datetime import date
 
-from kms_pipeline.quality.anomalies import RUNTIME, UPDATE_SHARE, describe, read_judgements
+from kms_pipeline.quality.anomalies import RUNTIME, UPDATE_SHARE, describe
 from kms_pipeline.quality.limits import breaches, imbalance
 from kms_pipeline.spec.relations import listed, relation_of
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.layouts import IS_REAL
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.log import THIS_STEP, read_log, step_values
+from kms_pipeline.state.broken_rules import read_broken_rules
+from kms_pipeline.state.forecasts import read_scores
+from kms_pipeline.state.log import read_log
 from kms_pipeline.state.metrics import Metrics, logged_rows, read_metrics
 
 _NAMES = {
@@ -59,7 +61,7 @@ def run_checks(
     recount: bool = False,
     failed: Metrics | None = None,
 ) -> list[Check]:
-    """For a loaded day. `recount` also holds the table as it is now against the log.
+    """For a loaded day. `recount` also compares the table as it is now with the log.
 
     For an attempt that was rolled back, `failed` is what it had measured, and only failed checks come back.
     """
@@ -92,7 +94,7 @@ class _DayChecks:
         self._loaded, self._table = failed is None, relation_of(workflow)
         self._columns = stored_columns(session, self._table) if recount and self._table else {}
         self._metrics = read_metrics(session, workflow, day) if failed is None else failed
-        self._judgements = read_judgements(session, workflow, day) if failed is None else {}
+        self._scores = read_scores(session, workflow, day) if failed is None else {}
         self._entry = read_log(session, [workflow], day, day)[workflow, day]
         skipped = self._loaded and self._entry.version is not None and self._entry.version.skip
         found = {} if skipped else breaches(workflow, self._metrics)
@@ -118,7 +120,7 @@ class _DayChecks:
         if key in self._breaches:
             check.faults.append(self._breaches[key])
             check.is_error |= self._workflow.expect[key].severity == "error"
-        if band := self._judgements.get(key):
+        if band := self._scores.get(key):
             check.numbers.setdefault(key, band.value)
             check.numbers |= {
                 f"{key}_expected": band.expected,
@@ -190,14 +192,8 @@ class _DayChecks:
 
     def _rules(self, check: Check) -> None:
         check.numbers |= dict.fromkeys(self._workflow.rules, 0)
-        for rule, severity, count, examples in self._session.rows(
-            f"""
-            SELECT rule, severity, count(*), (array_agg(row_key ORDER BY row_key))[:3] FROM etl.findings
-            WHERE {THIS_STEP} AND loaded = :loaded GROUP BY rule, severity ORDER BY rule
-            """,
-            **step_values(self._workflow, self._day),
-            loaded=self._loaded,
-        ):
+        broken = read_broken_rules(self._session, self._workflow, self._day, loaded=self._loaded)
+        for rule, severity, count, examples in broken:
             check.numbers[rule] = count
             check.faults.append(
                 f"{rule}: {count:,} findings, such as {', '.join(str(key)[:80] for key in examples)}"
