@@ -9,8 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
+from kms_pipeline.spec.calendar import parse_span
 from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.options import parse_day
+from kms_pipeline.spec.topic import Topic
 
 ProjectOption = Annotated[
     Path | None,
@@ -24,6 +26,22 @@ TopicsArgument = Annotated[list[str] | None, typer.Argument(metavar="[TOPIC]..."
 def read_day(text: str) -> date:
     try:
         return parse_day(text)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def read_periods(topic: Topic, text: str) -> tuple[date, date]:
+    """The first and the last of the topic's periods that the text names."""
+    try:
+        return topic.calendar.read(text)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def read_until(text: str | None) -> date | None:
+    """The last day or hour that the text names. Each topic turns it into a period of its own."""
+    try:
+        return parse_span(text)[1] if text else None
     except ValueError as error:
         raise UsageError(str(error)) from None
 

@@ -5,10 +5,16 @@ from typing import Annotated
 
 import typer
 
-from kms_pipeline.cli.arguments import ProjectOption, TableArgument, TopicsArgument, read_day
+from kms_pipeline.cli.arguments import (
+    ProjectOption,
+    TableArgument,
+    TopicsArgument,
+    read_periods,
+    read_until,
+)
 from kms_pipeline.cli.words import path_of
 from kms_pipeline.spec.errors import UsageError
-from kms_pipeline.spec.topic import Topic, days_between
+from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Workflow
 
 app = typer.Typer()
@@ -61,7 +67,7 @@ def run(
         }
         for option in (name for name, value in given.items() if value):
             raise UsageError(f"--{option} goes with --day: kms run TOPIC --day DAY --{option}")
-        raise typer.Exit(runs.run_due(loaded, graphs, read_day(until) if until else None, dry=dry_run))
+        raise typer.Exit(runs.run_due(loaded, graphs, read_until(until), dry=dry_run))
     if len(graphs) != 1 or until:
         raise UsageError("--day takes one topic and no --until: kms run TOPIC --day DAY[..DAY]")
     days = sorted({one for span in day for one in _days(graphs[0].topic, span)})
@@ -123,8 +129,9 @@ def rewind(
     from kms_pipeline.spec.project import load_project
 
     loaded = load_project(project)
-    graph, day = loaded.graph(topic), read_day(to)
-    if day > datetime.now(graph.topic.zone).date():
+    graph = loaded.graph(topic)
+    day = read_periods(graph.topic, to)[1]
+    if day > graph.topic.calendar.last_on(datetime.now(graph.topic.zone).date()):
         raise UsageError(f"{day} lies in the future. --to takes the last day that stays.")
     if not yes:
         raise UsageError(
@@ -175,13 +182,17 @@ def _check_any_due(workflows: list[Workflow], days: list[date]) -> None:
 
 def _days(topic: Topic, span: str) -> list[date]:
     first, dots, last = span.partition("..")
-    first_day, last_day = read_day(first), read_day(last if dots else first)
+    first_day, last_day = read_periods(topic, first)[0], read_periods(topic, last if dots else first)[1]
     if last_day < first_day:
         raise UsageError(f"{span} runs backwards. Write the earlier day first.")
+    due = topic.last_due_day(datetime.now(UTC))
+    if not dots and first_day < last_day and first_day <= due and last_day >= topic.start:
+        # A day of hours, or a month of days, means those of its periods that there are.
+        first_day, last_day = max(first_day, topic.start), min(last_day, due)
     if first_day < topic.start:
         raise UsageError(f"{first_day} is before the start of {topic.name}, {topic.start}.")
     if topic.end and last_day > topic.end:
         raise UsageError(f"{last_day} is after the end of {topic.name}, {topic.end}.")
-    if last_day > (due := topic.last_due_day(datetime.now(UTC))):
+    if last_day > due:
         raise UsageError(f"{last_day} is not due yet. The last due day of {topic.name} is {due}.")
-    return days_between(first_day, last_day)
+    return topic.calendar.between(first_day, last_day)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,7 +13,8 @@ from kms_pipeline.cli.arguments import (
     TableArgument,
     TopicsArgument,
     print_json,
-    read_day,
+    read_periods,
+    read_until,
 )
 from kms_pipeline.cli.words import count, print_table, tell
 from kms_pipeline.spec.project import Project, load_project
@@ -64,7 +66,7 @@ def plan(
     from kms_pipeline.cli.overview import show_plan
 
     loaded = load_project(project)
-    graphs, last = loaded.select(topics), read_day(until) if until else None
+    graphs, last = loaded.select(topics), read_until(until)
     with _session(loaded) as session:
         show_plan(session, loaded, graphs, last, as_json=as_json)
 
@@ -96,21 +98,14 @@ def rejects(
     as_json: JsonOption = False,
 ) -> None:
     """Show the rows that were set aside, also those of a load that failed."""
+    from kms_pipeline.state.rejects import read_rejects
+
     loaded = load_project(project)
-    stage, only = loaded.table(table), read_day(day) if day else None
+    stage = loaded.table(table)
+    first, last = read_periods(stage.topic, day) if day else (date.min, date.max)
     limit = limit or (None if as_json else 1000)
     with _session(loaded) as session:
-        found = session.records(
-            """
-            SELECT data_date, file, line, column_name, reason, record, loaded FROM etl.rejects
-            WHERE topic = :topic AND table_name = :table AND (:day IS NULL OR data_date = :day)
-            ORDER BY data_date DESC, loaded, file, line LIMIT :limit + 1
-            """,
-            topic=stage.topic.name,
-            table=stage.subtopic,
-            day=only,
-            limit=limit,
-        )
+        found = read_rejects(session, stage, first, last, limit and limit + 1)
     if as_json:
         print_json(found[:limit])
     elif found:
@@ -129,15 +124,14 @@ def deliveries(
     table: TableArgument, day: DayOption = None, project: ProjectOption = None, as_json: JsonOption = False
 ) -> None:
     """List the archived versions of a table's deliveries, and which are pinned."""
-    from datetime import date
-
     from kms_pipeline.state.log import read_log
     from kms_pipeline.storage.archive import Archive
 
     loaded = load_project(project)
-    stage, only = loaded.table(table), read_day(day) if day else None
+    stage = loaded.table(table)
+    first, last = read_periods(stage.topic, day) if day else (date.min, date.max)
     with _session(loaded) as session:
-        log = read_log(session, [stage], only or date.min, only or date.max)
+        log = read_log(session, [stage], first, last)
     archive = Archive(loaded)
     found = [
         {
@@ -148,7 +142,8 @@ def deliveries(
             "checksum": part.sha256,
             "path": archive.locate(part),
         }
-        for on, part in archive.versions(stage.topic.name, stage.subtopic, only)
+        for on, part in archive.versions(stage.topic.name, stage.subtopic, first if first == last else None)
+        if first <= on <= last
     ]
     if as_json:
         print_json(found)

@@ -4,13 +4,16 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import date
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import typer
 
-from kms_pipeline.spec.topic import ONE_DAY
+from kms_pipeline.spec.calendar import Calendar, Hour
 from kms_pipeline.spec.workflows import Workflow
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+_DAYS = Calendar("day", ZoneInfo("UTC"))
 
 COLOURS = {
     "success": "green",
@@ -50,15 +53,17 @@ def _spelled(cell: object) -> object:
     return f"{cell:f}" if isinstance(cell, Decimal) else cell
 
 
-def spans(days: Iterable[date]) -> str:
-    """As `--day` takes them: 2022-04-01..2022-04-03, 2022-04-07."""
+def spans(days: Iterable[date], calendar: Calendar | None = None) -> str:
+    """As `--day` takes them: 2022-04-01..2022-04-03, 2022-04-07. Without a calendar they are days or hours."""
     runs: list[list[date]] = []
     for day in sorted(set(days)):
-        if runs and runs[-1][1] + ONE_DAY == day:
+        calendar = calendar or (Calendar("hour", day.zone) if isinstance(day, Hour) else _DAYS)
+        if runs and calendar.next(runs[-1][1]) == day:
             runs[-1][1] = day
         else:
             runs.append([day, day])
-    shown = [str(first) if first == last else f"{first}..{last}" for first, last in runs]
+    label = (calendar or _DAYS).label
+    shown = [label(first) if first == last else f"{label(first)}..{label(last)}" for first, last in runs]
     return ", ".join(shown if len(shown) <= 8 else [*shown[:6], f"... ({len(shown) - 7} more)", shown[-1]])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from datetime import date
 
-from kms_pipeline.spec.topic import ONE_DAY
+from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.state.log import Log, Step
 
@@ -24,7 +24,7 @@ def first_unmet(
 def _needs(
     graphs: Mapping[str, Graph], log: Log, workflow: Workflow, day: date, filling_in: bool
 ) -> Iterator[Step]:
-    topic, prior = workflow.topic, day - ONE_DAY
+    topic, prior = workflow.topic, workflow.topic.calendar.previous(day)
     graph = graphs[topic.name]
     if topic.prior_day != "none":
         # A stale day is loaded, and its replay will put the later days right. Custom code has no replay.
@@ -33,9 +33,22 @@ def _needs(
         if not log[workflow, day].loaded:
             earlier = graph.values() if topic.prior_day == "topic" and not filling_in else [workflow]
             yield from ((other, prior) for other in earlier if not log[other, prior].loaded)
-    same_day = [other for name in topic.after for other in graphs[name].values()]
-    same_day += [graph[name] for name in workflow.depends_on]
-    yield from ((other, day) for other in same_day if not log[other, day].fresh)
+    for name in topic.after:
+        periods = graphs[name].topic.calendar.between(*awaited(topic, graphs[name].topic, day))
+        yield from (
+            (other, on) for on in periods for other in graphs[name].values() if not log[other, on].fresh
+        )
+    yield from ((graph[name], day) for name in workflow.depends_on if not log[graph[name], day].fresh)
+
+
+def awaited(topic: Topic, earlier: Topic, day: date) -> tuple[date, date]:
+    """The first and the last period of an `after` topic that a period waits for.
+
+    Those are the ones that end within it, or else the last that has ended before it.
+    """
+    own, other = topic.calendar, earlier.calendar
+    last = other.ended_by(own, day)
+    return min(other.next(other.ended_by(own, own.previous(day))), last), last
 
 
 def is_idle(graph: Graph, log: Log, workflow: Workflow, day: date) -> bool:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
-from kms_pipeline.planning.gate import first_unmet, is_idle, takes_redelivery
-from kms_pipeline.spec.topic import days_between
+from kms_pipeline.planning.gate import awaited, first_unmet, is_idle, takes_redelivery
+from kms_pipeline.spec.calendar import hour_of
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.state.log import Entry, Log, Step
 from kms_pipeline.state.versions import IDLE
@@ -84,16 +84,45 @@ def plan(
 def _candidates(
     graphs: Mapping[str, Graph], log: Log, last_days: Mapping[str, date]
 ) -> Iterator[tuple[Graph, Workflow, date]]:
-    for day in _open_days(log, last_days):
-        for name, graph in graphs.items():
-            if day <= last_days[name]:
-                yield from ((graph, workflow, day) for workflow in graph.values() if workflow.is_due(day))
+    """Period by period, the one that ends first, but never before a period of another topic that it awaits."""
+    periods = {name: _open_periods(graph, log, last_days[name]) for name, graph in graphs.items()}
+    coming = {name: day for name in graphs if (day := next(periods[name], None))}
+
+    def order(name: str) -> tuple[bool, date, int]:
+        topic, day = graphs[name].topic, coming[name]
+        waits = any(
+            coming[other] <= awaited(topic, graphs[other].topic, day)[1]
+            for other in topic.after
+            if other in coming
+        )
+        return waits, topic.calendar.last_day(day), hour_of(day)
+
+    while coming:
+        name = min(coming, key=order)
+        graph, day = graphs[name], coming[name]
+        yield from ((graph, workflow, day) for workflow in graph.values() if workflow.is_due(day))
+        if following := next(periods[name], None):
+            coming[name] = following
+        else:
+            del coming[name]
 
 
-def _open_days(log: Log, last_days: Mapping[str, date]) -> list[date]:
-    firsts = [day for workflow, day in log.done_before.items() if day <= last_days[workflow.topic.name]]
-    days = {day for (_, day), entry in log.entries.items() if entry.observed and entry.observed.resent}
-    return sorted(days.union(days_between(min(firsts), max(last_days.values())) if firsts else ()))
+def _open_periods(graph: Graph, log: Log, last: date) -> Iterator[date]:
+    """Those whose delivery was sent again, and all from the first that is not done."""
+    calendar = graph.topic.calendar
+    firsts = (
+        log.done_before[w] for w in graph.values() if w in log.done_before and w.is_due(log.done_before[w])
+    )
+    day = min(firsts, default=date.max)
+    resent = {
+        on
+        for (workflow, on), entry in log.entries.items()
+        if workflow.topic is graph.topic and entry.is_resent
+    }
+    yield from sorted(on for on in resent if on < day and on <= last)
+    while day <= last:
+        yield day
+        day = calendar.next(day)
 
 
 def _why_due(entry: Entry, resent: bool) -> Blocker:

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime, timedelta
 
-from kms_pipeline.planning.gate import takes_redelivery
+from kms_pipeline.planning.gate import awaited, takes_redelivery
 from kms_pipeline.planning.plan import Blocker, Planned, plan
 from kms_pipeline.sources.hub import listings_of
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
-from kms_pipeline.spec.topic import days_between
 from kms_pipeline.spec.workflows import Graph, Workflow, digest
 from kms_pipeline.sql.locks import topic_is_busy
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.attempts import KILLED, RetryState, read_retry_states
-from kms_pipeline.state.log import Step, last_source_state_before, last_update_of_inputs, read_open_log
+from kms_pipeline.state.log import Step, last_source_state_before, last_update, read_open_log
+from kms_pipeline.state.topics import check_calendars
 from kms_pipeline.state.versions import IDLE, InputVersion
 from kms_pipeline.storage.listing import Listing, settled
 from kms_pipeline.tables.shapes import ShapeError, pending_changes
@@ -21,12 +21,16 @@ from kms_pipeline.tables.shapes import ShapeError, pending_changes
 Retry = Callable[["Planner", Step, RetryState], bool]
 """Whether a step that has failed is to be tried again now."""
 
-_LISTED_AHEAD = timedelta(days=30)
+_LISTED_AHEAD = 30  # periods
 
 
-def inputs_of(session: Session, graph: Graph, workflow: Workflow, day: date, etag: str) -> str:
+def inputs_of(session: Session, project: Project, workflow: Workflow, day: date, etag: str) -> str:
     """Changes with the spec, the delivery or whatever the step reads, and then retries start afresh."""
-    read = None if workflow.kind == "stage" else last_update_of_inputs(session, workflow, day)
+    graph = project.graphs[workflow.topic.name]
+    spans = {graph[name]: (day, day) for name in workflow.depends_on}
+    for earlier in (project.graphs[name] for name in graph.topic.after):
+        spans |= dict.fromkeys(earlier.values(), awaited(graph.topic, earlier.topic, day))
+    read = None if workflow.kind == "stage" else last_update(session, spans)
     return digest([graph.fingerprint, etag, read and read.timestamp()])
 
 
@@ -46,9 +50,7 @@ def with_back_off(planner: "Planner", step: Step, retry_state: RetryState) -> bo
     if workflow.kind == "stage":
         listing = planner.listing(workflow, day)
         etag = listing.etag if isinstance(listing, Listing) else ""
-    if retry_state.inputs != inputs_of(
-        planner.session, planner.project.graphs[workflow.topic.name], workflow, day, etag
-    ):
+    if retry_state.inputs != inputs_of(planner.session, planner.project, workflow, day, etag):
         return True
     pause = back_off(retry_state.tries)
     return (
@@ -97,8 +99,10 @@ class Planner:
             needed.update(graph.topic.after if name in needed else ())
         self.graphs = {name: graph for name, graph in project.graphs.items() if name in needed}
         self.last_days = {
-            name: min(g.topic.last_due_day(self.now), until or date.max) for name, g in self.graphs.items()
+            name: min(g.topic.last_due_day(self.now), g.topic.calendar.last_on(until) if until else date.max)
+            for name, g in self.graphs.items()
         }
+        check_calendars(session, self.graphs.values())
         self.log = read_open_log(session, self.graphs.values())
         self.retry_states = read_retry_states(session, self.graphs.values())
         self._listings: dict[Step, Listing | KmsError] = {}
@@ -126,7 +130,8 @@ class Planner:
 
     def listing(self, stage: Workflow, day: date) -> Listing | KmsError:
         if (stage, day) not in self._listings:
-            days = days_between(day, max(day, min(day + _LISTED_AHEAD, self.last_days[stage.topic.name])))
+            calendar, last = stage.topic.calendar, self.last_days[stage.topic.name]
+            days = calendar.between(day, max(day, min(calendar.next(day, _LISTED_AHEAD), last)))
             try:
                 listings = listings_of(self.project, stage, days)
                 listings = (

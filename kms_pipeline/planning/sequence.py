@@ -5,7 +5,6 @@ from datetime import date
 
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
-from kms_pipeline.spec.topic import ONE_DAY
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import Log, Step, newest_loaded
@@ -56,5 +55,6 @@ def first_days(graph: Graph, group: Group, cut: Place) -> dict[Workflow, date]:
     if makers and position <= max(makers):
         position = min(position, *makers)
     return {
-        workflow: day if graph.position[workflow.name] >= position else day + ONE_DAY for workflow in group
+        workflow: day if graph.position[workflow.name] >= position else graph.topic.calendar.next(day)
+        for workflow in group
     }

@@ -6,7 +6,7 @@ from datetime import date
 
 from kms_pipeline.planning.request import Report, Request
 from kms_pipeline.runner.catch_up import CatchUp
-from kms_pipeline.spec.delivery import WEEKDAYS
+from kms_pipeline.spec.calendar import WEEKDAYS
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.connection import Warehouse

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime
 
+from kms_pipeline.planning.gate import awaited
 from kms_pipeline.planning.planner import inputs_of
 from kms_pipeline.planning.request import Outcome, Report, Request, Result
 from kms_pipeline.quality.limits import LimitError
@@ -17,7 +18,7 @@ from kms_pipeline.sql.locks import lock
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state import attempts
 from kms_pipeline.state.attempts import STOPPED
-from kms_pipeline.state.log import Log, Step, read_log
+from kms_pipeline.state.log import Log, Step, read_spans
 from kms_pipeline.state.versions import InputVersion, SourceState
 from kms_pipeline.steps.base import Listener, Task, Work
 from kms_pipeline.storage.archive import Archive
@@ -60,9 +61,12 @@ class Load:
 
     def read_log(self, session: Session, first: date, last: date) -> Log:
         """All that the gate may ask about these days."""
-        graphs = [self.graph, *(self.project.graphs[name] for name in self.graph.topic.after)]
-        workflows = [workflow for graph in graphs for workflow in graph.values()]
-        return read_log(session, workflows, date.fromordinal(max(first.toordinal() - 1, 1)), last)
+        topic = self.graph.topic
+        first = max(first, topic.start)
+        spans = dict.fromkeys(self.graph.values(), (topic.calendar.previous(first), last))
+        for earlier in (self.project.graphs[name] for name in topic.after):
+            spans |= dict.fromkeys(earlier.values(), (awaited(topic, earlier.topic, first)[0], date.max))
+        return read_spans(session, spans)
 
     @contextmanager
     def transaction(
@@ -86,7 +90,7 @@ class Load:
 
     def begin(self, session: Session, workflow: Workflow, day: date, etag: str = "") -> None:
         if (workflow, day) not in self._attempts:
-            inputs = inputs_of(session, self.graph, workflow, day, etag)
+            inputs = inputs_of(session, self.project, workflow, day, etag)
             self._attempts[workflow, day] = attempts.begin_attempt(
                 session, workflow, day, self.run_id, inputs
             )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from kms_pipeline.alerts.outbox import follow_notify
 from kms_pipeline.runner.load import Load
@@ -63,4 +62,6 @@ def prune(load: Load, session: Session) -> None:
                 for workflow in group:
                     prune_images(session, workflow, reach)
     if last := max(newest.values(), default=None):
-        prune_rejects(session, graph.topic.name, last - timedelta(days=settings.keep_rejects_days))
+        prune_rejects(
+            session, graph.topic.name, graph.topic.calendar.days_before(last, settings.keep_rejects_days)
+        )

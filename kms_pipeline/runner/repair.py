@@ -11,7 +11,6 @@ from kms_pipeline.runner.prepare import follow_spec, holding_topic, prune
 from kms_pipeline.runner.staleness import outdate_readers
 from kms_pipeline.runner.tasks import glance, task_for
 from kms_pipeline.spec.relations import Relations
-from kms_pipeline.spec.topic import ONE_DAY, days_between
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.connection import Warehouse
@@ -27,7 +26,7 @@ from kms_pipeline.tables.undo import undo
 
 def rewind(warehouse: Warehouse, graph: Graph, to: date, listener: Listener) -> Correction:
     """Back to the end of that day. The result's `replayed` are the steps that were taken out."""
-    first = to + ONE_DAY
+    first = graph.topic.calendar.next(to)
     load = Load(warehouse, Request(graph, first, frozenset()), "", listener)
     # What must not be repeated unasked keeps its entries.
     undone = [workflow for workflow in graph.values() if workflow.repeats or workflow.kind == "stage"]
@@ -76,8 +75,11 @@ def rebuild(
     """Each group again from the archive, under today's spec, as one transaction."""
     with holding_topic(warehouse, graph, listener) as session:
         undoable = [workflow for workflow in graph.values() if workflow.is_undoable]
-        newest = max(newest_loaded(session, undoable).values(), default=date.min)
-        days = days_between(graph.topic.start, newest)
+        newest = max(
+            newest_loaded(session, undoable).values(),
+            default=graph.topic.calendar.previous(graph.topic.start),
+        )
+        days = graph.topic.calendar.between(graph.topic.start, newest)
         tables = {workflow.subtopic for group in groups for workflow in group if workflow.is_layer}
         workflows = [
             w for w in graph.values() if (w.subtopic in tables if w.is_layer else any(w in g for g in groups))
@@ -148,7 +150,7 @@ class _Rebuild(Replay):
                 ]
                 shapes.apply(session, [f"DELETE FROM {table}" for table in found])
             # A start that has moved leaves days that a clean load would not have.
-            mark_rewound(session, [workflow], date.min, workflow.start - ONE_DAY)
+            mark_rewound(session, [workflow], date.min, workflow.topic.calendar.previous(workflow.start))
         set_undo_reach(session, self.group, None)
         self._make_tables(session, tasks)
         self._replay(session, tasks)

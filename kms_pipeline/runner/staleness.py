@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from datetime import date
 
 from kms_pipeline.spec.project import Project
-from kms_pipeline.spec.topic import ONE_DAY
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.entries import mark_stale
@@ -25,7 +24,12 @@ def outdate_readers(
         # What cannot be undone any more would fail on every run, and hold up whatever waits for it.
         since = max(first, _reach(session, project, workflow)) if workflow.repeats else date.max
         stale += mark_stale(session, [workflow], since, last)
-        entries = read_log(session, [workflow], first, min(last, since - ONE_DAY)).entries
+        entries = read_log(
+            session,
+            [workflow],
+            first,
+            min(last, since if since in (date.min, date.max) else workflow.topic.calendar.previous(since)),
+        ).entries
         left += sorted(
             (step for step, e in entries.items() if e.loaded and not e.idle), key=lambda step: step[1]
         )
@@ -34,7 +38,8 @@ def outdate_readers(
 
 def readers_of(project: Project, graph: Graph, changed: Mapping[Workflow, date]) -> dict[Workflow, date]:
     """Each with the first day on which it has read one of the changed workflows."""
-    readers = dict.fromkeys(_later_topics(project, graph), min(changed.values()))
+    own, first = graph.topic.calendar, min(changed.values())
+    readers = {later: later.topic.calendar.first_after(own, first) for later in _later_topics(project, graph)}
     for workflow in graph.values():
         days = [day for other, day in changed.items() if _reads(graph, workflow, other)]
         if days and workflow.kind != "stage":

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date
 
 from kms_pipeline.hub.load_report import report_to_hubs
 from kms_pipeline.planning.gate import has_reached_raw
@@ -33,7 +33,7 @@ def watch(session: Session, project: Project, graph: Graph) -> None:
 
 
 def _watch_table(session: Session, project: Project, graph: Graph, stage: Workflow) -> None:
-    etags = recent_etags(session, stage, timedelta(days=project.settings.undo_days))
+    etags = recent_etags(session, stage, project.settings.undo_days, None)
     days = [day for day in etags if not stage.is_day_off(day)]
     if stage.table.is_reference_file:
         # Its new bytes belong to the next day, unless they mend a day that did not load.

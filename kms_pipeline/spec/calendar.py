@@ -4,12 +4,17 @@ A period is named by its first day, so it is a `date`. An hour is an `Hour`, whi
 its place in the day.
 """
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any, Literal, NoReturn, Self
+from functools import cached_property
+from typing import Any, Literal, NoReturn, Self, get_args
 from zoneinfo import ZoneInfo
 
 Every = Literal["hour", "day", "week", "month", "quarter", "year"]
+
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+WEEKDAYS: tuple[Weekday, ...] = get_args(Weekday)
 
 _ONE_HOUR = timedelta(hours=1)
 _ONE_DAY = timedelta(days=1)
@@ -22,16 +27,19 @@ class Hour(date):
 
     number: int
     """The hours since the day began: 0 to 23, or to 22 or 24 on a day when clocks change."""
-    start: datetime
-    """In the topic's time zone."""
+    zone: ZoneInfo
 
     def __new__(cls, day: date, number: int, zone: ZoneInfo) -> Self:
         hour = super().__new__(cls, day.year, day.month, day.day)
-        hour.number, hour.start = number, (_midnight(day, zone) + number * _ONE_HOUR).astimezone(zone)
+        hour.number, hour.zone = number, zone
         return hour
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Hour, (first_day(self), self.number, self.start.tzinfo)
+        return Hour, (first_day(self), self.number, self.zone)
+
+    @cached_property
+    def start(self) -> datetime:
+        return (_midnight(self, self.zone) + self.number * _ONE_HOUR).astimezone(self.zone)
 
     def __str__(self) -> str:
         """An hour that the clock shows twice also gets its offset from UTC."""
@@ -81,6 +89,36 @@ def hour_of(period: date) -> int:
     return period.number if isinstance(period, Hour) else 0
 
 
+def spell(period: date, layout: str) -> str:
+    """The period's start in a `strftime` layout, in which `%q` is the quarter."""
+    if "%q" in layout:
+        layout = re.sub(
+            "%.", lambda code: str((period.month + 2) // 3) if code[0] == "%q" else code[0], layout
+        )
+    return period.strftime(layout)
+
+
+def default_layout(period: date) -> str:
+    """What a plain `{date}` stands for."""
+    return "%Y-%m-%dT%H" if isinstance(period, Hour) else "%Y-%m-%d"
+
+
+def parse_span(text: str) -> tuple[date, date]:
+    """The first and the last day of a date, month, quarter or year. For an hour, both are its `datetime`."""
+    try:
+        if match := re.fullmatch(r"(\d{4})(?:-(\d\d)|-?[qQ]([1-4]))?", text):
+            every: Every = "month" if match[2] else "quarter" if match[3] else "year"
+            first = date(int(match[1]), int(match[2] or int(match[3] or 1) * 3 - 2), 1)
+            return first, Calendar(every, ZoneInfo("UTC")).last_day(first)
+        is_hour = re.fullmatch(r"\d{4}-\d\d-\d\d[T ]\d\d(:00){0,2}(Z|[-+]\d\d(:?\d\d)?)?", text)
+        first = datetime.fromisoformat(text) if is_hour else date.fromisoformat(text)
+    except ValueError:
+        raise ValueError(
+            f"'{text}' is no day. Write it as 2022-12-31, or name a period: 2022-12, 2022-Q4, 2022, 2022-12-31T14."
+        ) from None
+    return first, first
+
+
 def _position(period: date) -> tuple[int, int]:
     return period.toordinal(), hour_of(period)
 
@@ -98,6 +136,8 @@ class Calendar:
 
     def period(self, day: date, hour: int = 0) -> date:
         """The period that holds this day. It also turns a log's `data_date` and `hour` back into a period."""
+        if isinstance(day, datetime):
+            return self.at(day if day.tzinfo else day.replace(tzinfo=self.zone))
         if self.every == "hour":
             return day if isinstance(day, Hour) and not hour else Hour(day, hour, self.zone)
         day = first_day(day)
@@ -111,12 +151,41 @@ class Calendar:
         return self.period(day, (moment.astimezone(UTC) - _midnight(day, self.zone)) // _ONE_HOUR)
 
     def last_on(self, day: date) -> date:
-        """The last period that starts on this day or before it."""
-        return (
-            self.previous(self.period(first_day(day) + _ONE_DAY))
-            if self.every == "hour"
-            else self.period(day)
-        )
+        """The last period that starts on this day or before it. A moment means the period that holds it."""
+        if self.every == "hour" and not isinstance(day, datetime | Hour):
+            return self.previous(self.period(day + _ONE_DAY))
+        return self.period(day)
+
+    def read(self, text: str) -> tuple[date, date]:
+        """The first and the last period that a user's text names. Raises ValueError."""
+        first, last = parse_span(text)
+        if isinstance(first, datetime) and not first.tzinfo:
+            moment = first.replace(tzinfo=self.zone)
+            if moment.astimezone(UTC).astimezone(self.zone).hour != first.hour:
+                raise ValueError(f"there is no hour {text} in {self.zone}, as clocks go forward then.")
+            last = first.replace(fold=1)  # Without an offset it means both, if the clock shows it twice.
+        return self.period(first), self.last_on(last)
+
+    def ended_by(self, other: "Calendar", period: date) -> date:
+        """The last of these periods that has ended when a period of another calendar ends.
+
+        Whole days are compared by date, so that two daily topics share their days in any time zones.
+        """
+        if "hour" in (self.every, other.every):
+            return self.previous(self.at(other.window(period)[1]))
+        return self.previous(self.period(other.next(period)))
+
+    def first_after(self, other: "Calendar", period: date) -> date:
+        """The first of these periods by whose end a period of another calendar has ended."""
+        if "hour" in (self.every, other.every):
+            return self.at(other.window(period)[1].astimezone(UTC) - timedelta(seconds=1))
+        return self.period(other.last_day(period))
+
+    @property
+    def identity(self) -> str:
+        """What must stay the same for the logged periods to keep their meaning."""
+        detail = {"hour": f" in {self.zone}", "week": f" from {WEEKDAYS[self.weekday]}"}
+        return self.every + detail.get(self.every, "")
 
     def next(self, period: date, count: int = 1) -> date:
         if self.every == "hour":

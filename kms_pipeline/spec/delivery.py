@@ -5,17 +5,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from kms_pipeline.spec.calendar import WEEKDAYS, Weekday
 from kms_pipeline.spec.format import Format
 from kms_pipeline.spec.hub import Source
 from kms_pipeline.spec.options import (
+    End,
     Many,
     OptionError,
     Options,
     Sql,
+    Start,
 )
 
-DayName = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun", "any"]
-WEEKDAYS: tuple[DayName, ...] = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+DayName = Literal[Weekday, "any", "business"]
 DATE_FIELD = re.compile(r"\{date(?::([^{}]+))?\}")
 
 
@@ -30,7 +32,7 @@ def _lower(value: Any) -> Any:
 
 
 Pattern = Annotated[str, AfterValidator(_pattern)]
-Weekday = Annotated[DayName, BeforeValidator(_lower)]
+Days = Annotated[DayName, BeforeValidator(_lower)]
 
 
 class Query(Options):
@@ -43,8 +45,10 @@ class Delivery(Options):
     ready: Pattern | None = None
     query: Query | None = None
     source: Source | None = None
+    start: Start | None = None
+    end: End | None = None
     missing: Literal["wait", "skip"] = "wait"
-    days: Many[Weekday] = Field(WEEKDAYS, min_length=1)
+    days: Many[Days] = Field(WEEKDAYS, min_length=1)
     format: Format = Field(default_factory=Format)
 
     @property
@@ -59,4 +63,6 @@ class Delivery(Options):
             raise OptionError("'ready' goes with 'file'", "ready")
         if "any" in self.days and (len(self.days) > 1 or self.query):
             raise OptionError("'any' stands alone, and for a table with 'file'", "days")
+        if "business" in self.days and len(self.days) > 1:
+            raise OptionError("'business' stands alone", "days")
         return self

@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from kms_pipeline.spec.calendar import first_day, parse_span
 from kms_pipeline.spec.errors import suggestion
 
 MAX_NAME_BYTES = 63  # PostgreSQL cuts longer names silently
@@ -76,17 +77,18 @@ class Limit:
 
 
 def parse_day(value: Any) -> date:
-    try:
-        return date.fromisoformat(str(value))
-    except ValueError:
-        raise ValueError(f"'{value}' is no day. Write it as 2022-12-31.") from None
+    """A month, a quarter, a year or an hour stands for its first day."""
+    return first_day(parse_span(str(value))[0])
 
 
-def _day_of_a_feed(day: date) -> date:
-    """Days are counted on from it in both directions, which 9999-12-31 for "never" leaves no room for."""
-    if not 1900 <= day.year <= 2999:
-        raise ValueError(f"{day} is not in the years 1900 to 2999. For a feed with no end, leave 'end' out.")
-    return day
+def _span_of_a_feed(value: Any) -> tuple[date, date]:
+    """Periods are counted on from it in both directions, which 9999-12-31 for "never" leaves no room for."""
+    span = parse_span(str(value))
+    if not 1900 <= span[0].year <= 2999:
+        raise ValueError(
+            f"{value} is not in the years 1900 to 2999. For a feed with no end, leave 'end' out."
+        )
+    return span
 
 
 def _limit(value: Any) -> Limit:
@@ -96,7 +98,7 @@ def _limit(value: Any) -> Limit:
     return Limit(Decimal(match[1] or match[2]), is_share=not match[1])
 
 
-def _seconds(value: Any) -> float:
+def parse_seconds(value: Any) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h)?", str(value))
     if not match:
         raise ValueError(f"'{value}' is no duration. Write seconds, or 30s, 10m or 2h.")
@@ -138,10 +140,17 @@ def _function(value: str) -> str:
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 
 Many = Annotated[tuple[T, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-Day = Annotated[date, BeforeValidator(parse_day), AfterValidator(_day_of_a_feed)]
+_PERIOD = WithJsonSchema({"type": ["string", "number"], "examples": ["2022-12-31"]})
+Day = Annotated[
+    date, PlainValidator(lambda value: first_day(_span_of_a_feed(value)[0])), PlainSerializer(str), _PERIOD
+]
+Start = Annotated[
+    date, PlainValidator(lambda value: _span_of_a_feed(value)[0]), PlainSerializer(str), _PERIOD
+]
+End = Annotated[date, PlainValidator(lambda value: _span_of_a_feed(value)[1]), PlainSerializer(str), _PERIOD]
 Name = Annotated[str, AfterValidator(_name)]
 ColumnName = Annotated[str, AfterValidator(_column_name)]
 Sql = Annotated[str, AfterValidator(_sql)]
 Function = Annotated[str, AfterValidator(_function)]
-Seconds = Annotated[float, BeforeValidator(_seconds), _NUMBER_OR_TEXT]
+Seconds = Annotated[float, BeforeValidator(parse_seconds), _NUMBER_OR_TEXT]
 RowLimit = Annotated[Limit, PlainValidator(_limit), PlainSerializer(str), _NUMBER_OR_TEXT]

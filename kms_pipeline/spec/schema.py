@@ -34,12 +34,6 @@ class _AsWritten(GenerateJsonSchema):
     def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
         return {"anyOf": [super().literal_schema(schema), _VARIABLE]}
 
-    def date_schema(self, schema: core_schema.DateSchema) -> JsonSchemaValue:
-        return {"anyOf": [super().date_schema(schema), _VARIABLE]}
-
-    def time_schema(self, schema: core_schema.TimeSchema) -> JsonSchemaValue:
-        return {"type": "string", "examples": ["09:00"]}
-
     def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
         many = super().tuple_schema(schema)
         return many if "$ref" in many["items"] else {"anyOf": [many, many["items"]]}

@@ -9,7 +9,6 @@ from kms_pipeline.spec.delivery import Delivery
 from kms_pipeline.spec.errors import suggestion
 from kms_pipeline.spec.options import (
     ColumnName,
-    Day,
     Function,
     Many,
     Name,
@@ -52,7 +51,6 @@ class Refined(Options):
 
 
 class Table(Delivery):
-    start: Day | None = None
     enabled: bool = True
     timeout: Seconds | None = None
     depends_on: Many[str] = ()

@@ -1,18 +1,28 @@
 """A topic's options, and its calendar."""
 
+from collections.abc import Container
 from datetime import UTC, date, datetime, time, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
-from kms_pipeline.spec.calendar import Calendar
+from kms_pipeline.spec.calendar import WEEKDAYS, Calendar, Every, first_day
 from kms_pipeline.spec.errors import suggestion
 from kms_pipeline.spec.hub import HubSource, Source
 from kms_pipeline.spec.options import (
     MAX_NAME_BYTES,
-    Day,
+    End,
     Function,
     Many,
     Name,
@@ -20,6 +30,8 @@ from kms_pipeline.spec.options import (
     Options,
     Seconds,
     Sql,
+    Start,
+    parse_seconds,
 )
 from kms_pipeline.spec.quality import Anomalies, Bound, TopicRule, refuse_reject
 from kms_pipeline.spec.table import Table
@@ -40,22 +52,39 @@ def _zone(value: str) -> str:
     return value
 
 
-def _clock(value: Any) -> time:
+def _deadline(value: Any) -> time | timedelta:
     try:
-        return datetime.strptime(str(value), "%H:%M").time()
-    except ValueError:
-        raise ValueError(f"'{value}' is no time of day. Write it as \"09:00\".") from None
+        if ":" in str(value):
+            return datetime.strptime(str(value), "%H:%M").time()
+        return timedelta(seconds=parse_seconds(value))
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"'{value}' is no time of day. Write it as \"09:00\", or as 20m for hours."
+        ) from None
+
+
+@cache
+def _holidays(region: str) -> Container[date]:
+    import holidays
+
+    country, _, subdivision = region.partition("-")
+    return holidays.country_holidays(country, subdiv=subdivision or None)
 
 
 def check_region(value: str) -> str:
-    import holidays
-
-    country, _, subdivision = value.upper().partition("-")
     try:
-        holidays.country_holidays(country, subdiv=subdivision or None)
+        _holidays(value.upper())
     except NotImplementedError:
         raise ValueError(f"unknown holiday region '{value}'. Write it as DE, US or DE-HE.") from None
     return value.upper()
+
+
+Deadline = Annotated[
+    time | timedelta,
+    PlainValidator(_deadline),
+    PlainSerializer(str),
+    WithJsonSchema({"type": ["string", "number"], "examples": ["09:00", "20m"]}),
+]
 
 
 class Hook(Options):
@@ -68,7 +97,8 @@ class Custom(Options):
     command: Many[str] = ()
     depends_on: Many[str] = ()
     subtopic: Name | None = None
-    start: Day | None = None
+    start: Start | None = None
+    end: End | None = None
     enabled: bool = True
     timeout: Seconds | None = None
     replay: bool | None = None
@@ -87,12 +117,13 @@ class Custom(Options):
 
 class Topic(Options):
     name: Name = Field(alias="topic")
-    start: Day
-    end: Day | None = None
-    enabled: bool = True
+    every: Every = "day"
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    start: Start
+    end: End | None = None
+    enabled: bool = True
     lag: int = Field(1, ge=0, le=3650)
-    deadline: Annotated[time, BeforeValidator(_clock)] | None = None
+    deadline: Deadline | None = None
     settle: Seconds = 3
     prior_day: Literal["topic", "workflow", "none"] = "topic"
     after: Many[Name] = ()
@@ -113,22 +144,41 @@ class Topic(Options):
 
     @cached_property
     def calendar(self) -> Calendar:
-        return Calendar("day", self.zone)
+        return Calendar(self.every, self.zone, self.start.weekday())
 
     def last_due_day(self, now: datetime) -> date:
-        day = now.astimezone(self.zone).date() - timedelta(days=self.lag)
-        return min(day, self.end or day)
+        """The newest period that is due."""
+        calendar, today = self.calendar, now.astimezone(self.zone).date()
+        running = (
+            calendar.at(now) if self.every == "hour" else calendar.period(today - (self.lag - 1) * ONE_DAY)
+        )
+        newest = calendar.previous(running)
+        return min(newest, self.end or newest)
 
     def due_on(self, day: date) -> date:
-        return day + timedelta(days=self.lag)
+        """The day on which a period becomes due."""
+        if self.every == "hour":
+            return self.calendar.window(day)[1].date()
+        return self.calendar.last_day(day) + self.lag * ONE_DAY
 
     def deadline_of(self, day: date) -> datetime:
-        due = self.due_on(day) if self.deadline else self.due_on(day) + ONE_DAY
-        return datetime.combine(due, self.deadline or time(), self.zone).astimezone(UTC)
+        """The moment from which a period's missing delivery is late."""
+        if isinstance(self.deadline, time):
+            return datetime.combine(self.due_on(day), self.deadline, self.zone).astimezone(UTC)
+        if self.every == "hour":
+            allowed = timedelta(hours=1) if self.deadline is None else self.deadline
+            return self.calendar.window(day)[1].astimezone(UTC) + allowed
+        return datetime.combine(self.due_on(day) + ONE_DAY, time(), self.zone).astimezone(UTC)
+
+    def is_day_off(self, table: Table, day: date) -> bool:
+        """Whether the table's `days` say that nothing is delivered in this period."""
+        if "business" in table.days:
+            return day.weekday() > 4 or bool(self.holidays and first_day(day) in _holidays(self.holidays))
+        return "any" not in table.days and WEEKDAYS[day.weekday()] not in table.days
 
     def window(self, day: date) -> tuple[datetime, datetime]:
         """The day's first moment (inclusive) and the next day's (exclusive), in the topic's zone."""
-        return datetime.combine(day, time(), self.zone), datetime.combine(day + ONE_DAY, time(), self.zone)
+        return self.calendar.window(day)
 
     def hub_of(self, table: Table) -> HubSource | None:
         """The hub that feeds a table, in place of its `file` or `query`."""
@@ -156,8 +206,46 @@ class Topic(Options):
         rest = iter(name for name in own if name not in key)
         return {name: name if name in own else next(rest) for name in key}
 
+    @field_validator("start", "end")
+    @classmethod
+    def _as_period(cls, value: date | None, info: ValidationInfo) -> date | None:
+        """A date means the period that holds it."""
+        if value is None or not info.data.keys() >= {"every", "timezone"}:
+            return value
+        weekday = info.data.get("start", value).weekday()
+        calendar = Calendar(info.data["every"], ZoneInfo(info.data["timezone"]), weekday)
+        return calendar.period(value) if info.field_name == "start" else calendar.last_on(value)
+
+    def _check_calendar(self) -> None:
+        hourly = self.every == "hour"
+        if hourly and "lag" in self.model_fields_set:
+            raise OptionError(
+                "an hour is due when it has ended, so 'lag' does not go with 'every: hour'", "lag"
+            )
+        if self.deadline is not None and isinstance(self.deadline, time) == hourly:
+            wanted = (
+                "a duration after the hour's end, such as 20m" if hourly else 'a time of day, such as "09:00"'
+            )
+            raise OptionError(f"with 'every: {self.every}', the deadline is {wanted}", "deadline")
+        winter, summer = (datetime(self.start.year, month, 1, tzinfo=self.zone) for month in (1, 7))
+        if hourly and (summer.timestamp() - winter.timestamp()) % 3600:
+            raise OptionError(
+                f"clocks in {self.zone} change by less than an hour. Use UTC for hours.", "timezone"
+            )
+        for name, table in self.tables.items():
+            if (
+                self.every not in ("hour", "day")
+                and "any" not in table.days
+                and set(table.days) != set(WEEKDAYS)
+            ):
+                raise OptionError(
+                    f"with 'every: {self.every}' a table has no weekdays. Leave 'days' out, or write 'days: any'.",
+                    *("tables", name, "days"),
+                )
+
     @model_validator(mode="after")
     def _check(self) -> Self:
+        self._check_calendar()
         if self.end and self.end < self.start:
             raise OptionError("'end' is before 'start'", "end")
         if len(f"{self.name}_refined") > MAX_NAME_BYTES or f"{self.name}_".startswith("pg_"):

@@ -9,7 +9,6 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal
 
-from kms_pipeline.spec.delivery import WEEKDAYS
 from kms_pipeline.spec.errors import suggestion
 from kms_pipeline.spec.options import OptionError
 from kms_pipeline.spec.quality import Anomalies, Bound, Rule
@@ -38,6 +37,7 @@ class Workflow:
     """For stage, raw and refined, the table's name."""
     depends_on: tuple[str, ...]
     start: date
+    end: date | None
     enabled: bool
 
     @property
@@ -123,12 +123,11 @@ class Workflow:
 
     def is_day_off(self, day: date) -> bool:
         """Whether the table's `days` say that nothing is delivered on this day."""
-        days = self.table.days
-        return "any" not in days and WEEKDAYS[day.weekday()] not in days
+        return self.topic.is_day_off(self.table, day)
 
     def is_due(self, day: date) -> bool:
         """Whether the day is one of this workflow's. Other days count as done."""
-        return self.enabled and self.start <= day <= (self.topic.end or day)
+        return self.enabled and self.start <= day <= (self.end or day)
 
 
 def digest(value: Any) -> str:
@@ -242,10 +241,10 @@ def _workflows(topic: Topic) -> Iterator[Workflow]:
         return [n for name, rule in rules.items() for n in known(rule.depends_on, *place, "rules", name)]
 
     def workflow(name: str, kind: Kind, subtopic: str, needs: list[str], options: Any) -> Workflow:
-        start = max(topic.start, options.start or topic.start)
-        return Workflow(
-            topic, name, kind, subtopic, tuple(dict.fromkeys(needs)), start, topic.enabled and options.enabled
-        )
+        start = max(topic.start, topic.calendar.period(options.start or topic.start))
+        end = min((topic.calendar.last_on(last) for last in (topic.end, options.end) if last), default=None)
+        enabled = topic.enabled and options.enabled
+        return Workflow(topic, name, kind, subtopic, tuple(dict.fromkeys(needs)), start, end, enabled)
 
     for name, table in topic.tables.items():
         stage, raw, refined = f"stage/{name}", f"raw/{name}", f"refined/{name}"

@@ -6,7 +6,7 @@ from datetime import date, datetime
 
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.log import THIS_STEP, Step, step_values
+from kms_pipeline.state.log import STEP_COLUMNS, STEP_VALUES, THIS_STEP, Step, step_values
 
 STOPPED = "the run was stopped"
 KILLED = "the run was killed, or lost its connection to the warehouse"
@@ -28,18 +28,18 @@ def begin_attempt(session: Session, workflow: Workflow, day: date, run_id: str, 
     """Is committed before the work starts, so that a killed attempt counts too. A loaded day stays loaded."""
     with session.transaction():
         session.run(
-            """
+            f"""
             INSERT INTO etl.etl_log AS log (
-                topic, workflow, data_date, subtopic, execution_date, success, status, attempts, run_id)
-            VALUES (:topic, :workflow, :day, :subtopic, :due, false, 'running', 1, :run_id)
-            ON CONFLICT (topic, workflow, data_date) DO UPDATE
+                {STEP_COLUMNS}, subtopic, execution_date, success, status, attempts, run_id)
+            VALUES ({STEP_VALUES}, :subtopic, :due, false, 'running', 1, :run_id)
+            ON CONFLICT (topic, workflow, data_date, hour) DO UPDATE
             SET (status, attempts, run_id, error, update_date)
               = ('running', log.attempts + 1, :run_id, NULL, clock_timestamp())
             WHERE NOT log.success;
 
-            INSERT INTO etl.setbacks AS old (topic, workflow, data_date, inputs, tries, may_pass)
-            VALUES (:topic, :workflow, :day, :inputs, 1, true)
-            ON CONFLICT (topic, workflow, data_date) DO UPDATE
+            INSERT INTO etl.setbacks AS old ({STEP_COLUMNS}, inputs, tries, may_pass)
+            VALUES ({STEP_VALUES}, :inputs, 1, true)
+            ON CONFLICT (topic, workflow, data_date, hour) DO UPDATE
             SET (inputs, may_pass, error, at) = (:inputs, true, NULL, clock_timestamp()),
                 tries = CASE WHEN old.inputs = :inputs THEN old.tries + 1 ELSE 1 END
             """,
@@ -54,11 +54,11 @@ def begin_attempt(session: Session, workflow: Workflow, day: date, run_id: str, 
 
 def log_attempt(session: Session, workflow: Workflow, day: date, run_id: str) -> int:
     queried = workflow.kind == "stage" and workflow.table.query
-    start, end = workflow.topic.window(day) if queried else (None, None)
+    start, end = workflow.topic.calendar.window(day) if queried else (None, None)
     attempt: int = session.value(
-        """
-        INSERT INTO etl.run_log (topic, workflow, data_date, subtopic, execution_date, run_id, window_start, window_end)
-        VALUES (:topic, :workflow, :day, :subtopic, :due, :run_id, :start, :end)
+        f"""
+        INSERT INTO etl.run_log ({STEP_COLUMNS}, subtopic, execution_date, run_id, window_start, window_end)
+        VALUES ({STEP_VALUES}, :subtopic, :due, :run_id, :start, :end)
         RETURNING id
         """,
         **step_values(workflow, day),
@@ -71,17 +71,21 @@ def log_attempt(session: Session, workflow: Workflow, day: date, run_id: str) ->
     return attempt
 
 
-def end_attempt(session: Session, attempt: int, status: str, error: str | None = None) -> bool:
+def end_attempt(
+    session: Session, attempt: int, status: str, error: str | None = None, details: str | None = None
+) -> bool:
     """False if it has ended already."""
     return bool(
         session.run(
             """
-            UPDATE etl.run_log SET (status, error, finished_at) = (:status, :error, clock_timestamp())
+            UPDATE etl.run_log
+            SET (status, error, details, finished_at) = (:status, :error, :details, clock_timestamp())
             WHERE id = :attempt AND status = 'running'
             """,
             attempt=attempt,
             status=status,
             error=error,
+            details=details,
         )
     )
 
@@ -123,10 +127,10 @@ def close_killed(session: Session, topic: str) -> None:
         UPDATE etl.run_log SET (status, error) = ('killed', :error) WHERE topic = :topic AND status = 'running';
         WITH killed AS (
             UPDATE etl.setbacks SET error = :error WHERE topic = :topic AND error IS NULL
-            RETURNING topic, workflow, data_date
+            RETURNING topic, workflow, data_date, hour
         )
         UPDATE etl.etl_log SET (status, error) = ('failed', :error)
-        WHERE (topic, workflow, data_date) IN (TABLE killed) AND status = 'running'
+        WHERE (topic, workflow, data_date, hour) IN (TABLE killed) AND status = 'running'
         """,
         topic=topic,
         error=KILLED,
@@ -136,12 +140,12 @@ def close_killed(session: Session, topic: str) -> None:
 def read_retry_states(session: Session, graphs: Iterable[Graph]) -> dict[Step, RetryState]:
     known = {(w.topic.name, w.name): w for graph in graphs for w in graph.values()}
     rows = session.rows(
-        "SELECT topic, workflow, data_date, inputs, tries, may_pass, error, at FROM etl.setbacks"
+        "SELECT topic, workflow, data_date, hour, inputs, tries, may_pass, error, at FROM etl.setbacks"
     )
     return {
-        (known[topic, name], day): RetryState(*rest)
-        for topic, name, day, *rest in rows
-        if (topic, name) in known
+        (workflow, workflow.topic.calendar.period(day, hour)): RetryState(*rest)
+        for topic, name, day, hour, *rest in rows
+        if (workflow := known.get((topic, name)))
     }
 
 

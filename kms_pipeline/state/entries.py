@@ -5,7 +5,17 @@ from datetime import date
 
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.log import HAS_WORKED, THIS_STEP, Entry, Step, step_values
+from kms_pipeline.state.log import (
+    HAS_WORKED,
+    STEP_COLUMNS,
+    STEP_VALUES,
+    THIS_STEP,
+    THIS_WORKFLOW,
+    Entry,
+    Step,
+    period_between,
+    step_values,
+)
 from kms_pipeline.state.versions import IDLE, InputVersion, SourceState
 
 # What a day's work leaves in the logs beside its entry.
@@ -15,13 +25,13 @@ _DETAILS = ("monitoring_log", "forecasts", "rejects", "findings", "setbacks")
 def write_entry(session: Session, workflow: Workflow, day: date, entry: Entry, seconds: float) -> None:
     """Logs a step as loaded, in the transaction that loaded it."""
     session.run(
-        """
+        f"""
         INSERT INTO etl.etl_log AS log (
-            topic, workflow, data_date, subtopic, execution_date, success, status, attempts, seconds,
+            {STEP_COLUMNS}, subtopic, execution_date, success, status, attempts, seconds,
             run_id, notes, pin, look, accepted, fingerprint, shown)
-        VALUES (:topic, :workflow, :day, :subtopic, :due, true, :status, 1, :seconds,
+        VALUES ({STEP_VALUES}, :subtopic, :due, true, :status, 1, :seconds,
                 :run_id, :notes, :version, :observed, :accepted, :fingerprint, :idle)
-        ON CONFLICT (topic, workflow, data_date) DO UPDATE SET
+        ON CONFLICT (topic, workflow, data_date, hour) DO UPDATE SET
             (subtopic, execution_date, success, status, seconds, error, run_id, update_date,
              notes, pin, look, accepted, fingerprint, shown)
           = (excluded.subtopic, excluded.execution_date, true, excluded.status, excluded.seconds, NULL,
@@ -45,25 +55,30 @@ def write_entry(session: Session, workflow: Workflow, day: date, entry: Entry, s
 
 
 def write_idle(session: Session, steps: Sequence[Step]) -> None:
-    """Logs days without a delivery as skipped, in bulk."""
+    """Logs periods without a delivery as skipped, in bulk."""
+    rows = """
+        jsonb_to_recordset(:steps -> 'rows') AS (
+            topic text, workflow text, day date, hour int, period_start timestamptz, subtopic text, due date)
+    """
+    records = [
+        step_values(workflow, day)
+        | {"day": day.isoformat(), "subtopic": workflow.subtopic, "due": workflow.topic.due_on(day)}
+        for workflow, day in steps
+    ]
     session.run(
-        """
-        INSERT INTO etl.etl_log AS log (topic, workflow, data_date, subtopic, execution_date, success, status, pin)
-        SELECT *, true, 'skipped', :version
-        FROM unnest(:topics::text[], :names::text[], :days::date[], :subtopics::text[], :dues::date[])
-        ON CONFLICT (topic, workflow, data_date) DO UPDATE
+        f"""
+        WITH steps AS (SELECT * FROM {rows}), cleared AS (
+            DELETE FROM etl.setbacks
+            WHERE (topic, workflow, data_date, hour) IN (SELECT topic, workflow, day, hour FROM steps)
+        )
+        INSERT INTO etl.etl_log AS log ({STEP_COLUMNS}, subtopic, execution_date, success, status, pin)
+        SELECT *, true, 'skipped', :version FROM steps
+        ON CONFLICT (topic, workflow, data_date, hour) DO UPDATE
         SET (success, status, error, pin, update_date) = (true, 'skipped', NULL, excluded.pin, excluded.update_date)
-        WHERE NOT log.success OR log.pin = excluded.pin;
-
-        DELETE FROM etl.setbacks
-        WHERE (topic, workflow, data_date) IN (SELECT * FROM unnest(:topics::text[], :names::text[], :days::date[]))
+        WHERE NOT log.success OR log.pin = excluded.pin
         """,
         version=IDLE.to_json(),
-        topics=[workflow.topic.name for workflow, _ in steps],
-        names=[workflow.name for workflow, _ in steps],
-        days=[day for _, day in steps],
-        subtopics=[workflow.subtopic for workflow, _ in steps],
-        dues=[workflow.topic.due_on(day) for workflow, day in steps],
+        steps={"rows": records},
     )
 
 
@@ -74,9 +89,9 @@ def write_version(
     session.run(
         f"""
         INSERT INTO etl.etl_log AS log (
-            topic, workflow, data_date, subtopic, execution_date, success, status, pin, look)
-        VALUES (:topic, :workflow, :day, :subtopic, :due, false, 'rewound', :version, :observed)
-        ON CONFLICT (topic, workflow, data_date) DO UPDATE
+            {STEP_COLUMNS}, subtopic, execution_date, success, status, pin, look)
+        VALUES ({STEP_VALUES}, :subtopic, :due, false, 'rewound', :version, :observed)
+        ON CONFLICT (topic, workflow, data_date, hour) DO UPDATE
         SET (status, error, pin, look) = ('rewound', NULL, excluded.pin, excluded.look) WHERE NOT log.success;
         DELETE FROM etl.setbacks WHERE {THIS_STEP}
         """,
@@ -113,14 +128,12 @@ def mark_stale(
         days = session.rows(
             f"""
             UPDATE etl.etl_log SET status = 'stale'
-            WHERE topic = :topic AND workflow = :workflow AND data_date BETWEEN :day AND :last
-              AND {HAS_WORKED}
-            RETURNING data_date
+            WHERE {THIS_WORKFLOW} AND {period_between(first, last)} AND {HAS_WORKED}
+            RETURNING data_date, hour
             """,
             **step_values(workflow, first),
-            last=last,
         )
-        marked += [(workflow, day) for (day,) in sorted(days)]
+        marked += [(workflow, workflow.topic.calendar.period(*day)) for day in sorted(days)]
     return marked
 
 
@@ -134,7 +147,7 @@ def mark_outdated(session: Session, raw: Workflow, day: date) -> None:
 def mark_rewound(session: Session, workflows: Iterable[Workflow], first: date, last: date = date.max) -> None:
     """Takes these days out of the logs. Their pins stay, so that a repair or a skip outlives a rewind."""
     for workflow in workflows:
-        since = "topic = :topic AND workflow = :workflow AND data_date BETWEEN :day AND :last"
+        since = f"{THIS_WORKFLOW} AND {period_between(first, last)}"
         session.run(
             f"""
             UPDATE etl.etl_log
@@ -143,7 +156,6 @@ def mark_rewound(session: Session, workflows: Iterable[Workflow], first: date, l
             {";".join(f"DELETE FROM etl.{table} WHERE {since}" for table in _DETAILS)}
             """,
             **step_values(workflow, first),
-            last=last,
         )
 
 

@@ -1,24 +1,44 @@
 """Reads `etl.etl_log`: what has run, and with what."""
 
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from typing import Any, Literal
 
+from kms_pipeline.spec.calendar import Hour, hour_of
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.session import Session
+from kms_pipeline.sql.values import literal
 from kms_pipeline.state.versions import InputVersion, SourceState
 
 Status = Literal["success", "skipped", "stale", "failed", "running", "rewound"]
 Step = tuple[Workflow, date]
 
-# The condition that picks one step's rows in any log table, for the values of `step_values`.
-THIS_STEP = "topic = :topic AND workflow = :workflow AND data_date = :day"
+# The conditions that pick one workflow's or one step's rows in any log table, for the values of `step_values`.
+THIS_WORKFLOW = "topic = :topic AND workflow = :workflow"
+THIS_STEP = f"{THIS_WORKFLOW} AND data_date = :day AND hour = :hour"
+NEWEST = "ORDER BY data_date DESC, hour DESC LIMIT 1"
+STEP_COLUMNS = "topic, workflow, data_date, hour, period_start"
+STEP_VALUES = ":topic, :workflow, :day, :hour, :period_start"
 HAS_WORKED = "success AND pin ->> 'skip' IS DISTINCT FROM 'idle'"
 
 
 def step_values(workflow: Workflow, day: date) -> dict[str, object]:
-    return {"topic": workflow.topic.name, "workflow": workflow.name, "day": day}
+    start = day.start if isinstance(day, Hour) else None
+    step = {"topic": workflow.topic.name, "workflow": workflow.name}
+    return {**step, "day": day, "hour": hour_of(day), "period_start": start}
+
+
+def period_is(comparison: str, period: date) -> str:
+    """The condition that a log row's period is, say, `>=` this one."""
+    return f"(data_date, hour) {comparison} ({literal(period)}, {hour_of(period)})"
+
+
+def period_between(first: date, last: date) -> str:
+    """Both ends are inclusive. A plain date as the last one includes all its hours."""
+    until = period_is("<=", last) if isinstance(last, Hour) else f"data_date <= {literal(last)}"
+    return f"{period_is('>=', first)} AND {until}"
 
 
 @dataclass(frozen=True)
@@ -41,6 +61,11 @@ class Entry:
     @property
     def fresh(self) -> bool:
         return self.status in ("success", "skipped")
+
+    @property
+    def is_resent(self) -> bool:
+        """The source has been seen to hold other bytes than were loaded."""
+        return self.observed is not None and self.observed.resent
 
     @property
     def idle(self) -> bool:
@@ -68,27 +93,31 @@ class Log:
 
 
 def read_log(session: Session, workflows: Iterable[Workflow], first: date, last: date = date.max) -> Log:
-    """The entries of these workflows for these days, both inclusive."""
-    known = {(workflow.topic.name, workflow.name): workflow for workflow in workflows}
-    rows = session.rows(
-        """
-        SELECT topic, workflow, data_date, status, pin, look, notes,
+    """The entries of these workflows for these periods, both inclusive."""
+    return read_spans(session, dict.fromkeys(workflows, (first, last)))
+
+
+def read_spans(session: Session, spans: Mapping[Workflow, tuple[date, date]]) -> Log:
+    """The entries of each workflow from its first period to its last, in one statement."""
+    known = {(workflow.topic.name, workflow.name): workflow for workflow in spans}
+    names: dict[tuple[str, str], list[str]] = {}
+    for workflow, span in spans.items():
+        names.setdefault((workflow.topic.name, period_between(*span)), []).append(workflow.name)
+    wanted = " OR ".join(
+        f"topic = {literal(topic)} AND workflow = ANY({literal(own)}) AND {periods}"
+        for (topic, periods), own in names.items()
+    )
+    log = Log()
+    for topic, name, day, hour, *rest in session.rows(
+        f"""
+        SELECT topic, workflow, data_date, hour, status, pin, look, notes,
                accepted, fingerprint, update_date, error, run_id
-        FROM etl.etl_log
-        WHERE topic = ANY(:topics) AND workflow = ANY(:names) AND data_date BETWEEN :first AND :last
-        """,
-        topics={topic for topic, _ in known},
-        names={name for _, name in known},
-        first=first,
-        last=last,
-    )
-    return Log(
-        {
-            (known[topic, name], day): _entry(*rest)
-            for topic, name, day, *rest in rows
-            if (topic, name) in known
-        }
-    )
+        FROM etl.etl_log WHERE {wanted or "false"}
+        """
+    ):
+        workflow = known[topic, name]
+        log.entries[workflow, workflow.topic.calendar.period(day, hour)] = _entry(*rest)
+    return log
 
 
 def _entry(status: Status, version: Any, observed: Any, notes: list[str], *rest: Any) -> Entry:
@@ -104,8 +133,8 @@ def read_open_log(session: Session, graphs: Iterable[Graph]) -> Log:
     """Only the days that a plan needs, so that years of finished days cost next to nothing."""
     log = Log()
     for graph in graphs:
-        settled = _done_before(session, graph)
-        log.done_before |= settled
+        done_before = _done_before(session, graph)
+        log.done_before |= done_before
         first_resent = session.value(
             "SELECT min(data_date) FROM etl.etl_log WHERE topic = :topic AND (look -> 'resent')::boolean",
             topic=graph.topic.name,
@@ -113,100 +142,115 @@ def read_open_log(session: Session, graphs: Iterable[Graph]) -> Log:
         if first_resent:
             stages = [workflow for workflow in graph.values() if workflow.kind == "stage"]
             log.entries |= read_log(session, stages, first_resent).entries
-        if settled:
-            log.entries |= read_log(session, graph.values(), min(settled.values())).entries
+        if firsts := [day for workflow, day in done_before.items() if day <= (workflow.end or day)]:
+            log.entries |= read_log(session, graph.values(), min(firsts)).entries
     return log
 
 
 def _done_before(session: Session, graph: Graph) -> dict[Workflow, date]:
-    enabled = [workflow for workflow in graph.values() if workflow.enabled]
+    """Each enabled workflow's first period that is not done. Without a gap, a count is enough to find it."""
+    enabled, calendar = [workflow for workflow in graph.values() if workflow.enabled], graph.topic.calendar
     done = """
-        FROM etl.etl_log
-        WHERE topic = :topic AND workflow = w.name AND data_date >= w.start AND status IN ('success', 'skipped')
+        FROM etl.etl_log WHERE topic = :topic AND workflow = w.name AND status IN ('success', 'skipped')
+                           AND (data_date, hour) >= (w.start, w.start_hour)
     """
     rows = session.rows(
         f"""
-        SELECT CASE WHEN total.days = 0 OR total.newest = w.start + total.days - 1 THEN total.days
-                    ELSE (SELECT count(*)::int FROM (
-                              SELECT data_date - w.start + 1 = row_number() OVER (ORDER BY data_date) AS gapless
-                              {done}
-                          ) AS days WHERE gapless)
-               END
-        FROM unnest(:names::text[], :starts::date[]) WITH ORDINALITY AS w (name, start, position),
-             LATERAL (SELECT count(*)::int AS days, max(data_date) AS newest {done}) AS total
+        SELECT (SELECT count(*) {done}), newest.*
+        FROM unnest(:names::text[], :starts::date[], :hours::int[])
+             WITH ORDINALITY AS w (name, start, start_hour, position)
+        LEFT JOIN LATERAL (SELECT data_date, hour {done} {NEWEST}) AS newest ON true
         ORDER BY position
         """,
         topic=graph.topic.name,
         names=[workflow.name for workflow in enabled],
         starts=[workflow.start for workflow in enabled],
+        hours=[hour_of(workflow.start) for workflow in enabled],
     )
-    return {w: w.start + timedelta(days=days) for w, (days,) in zip(enabled, rows, strict=True)}
+    firsts = {}
+    for workflow, (count, *newest) in zip(enabled, rows, strict=True):
+        if count and calendar.next(workflow.start, count - 1) != calendar.period(*newest):
+            count = _periods_before_gap(session, workflow)
+        firsts[workflow] = calendar.next(workflow.start, count)
+    return firsts
+
+
+def _periods_before_gap(session: Session, workflow: Workflow) -> int:
+    calendar = workflow.topic.calendar
+    done = session.rows(
+        f"""
+        SELECT data_date, hour FROM etl.etl_log
+        WHERE {THIS_WORKFLOW} AND status IN ('success', 'skipped') AND {period_is(">=", workflow.start)}
+        ORDER BY data_date, hour
+        """,
+        **step_values(workflow, workflow.start),
+    )
+    return bisect_left(
+        range(len(done)), True, key=lambda n: calendar.period(*done[n]) != calendar.next(workflow.start, n)
+    )
 
 
 def newest_loaded(session: Session, workflows: Iterable[Workflow]) -> dict[Workflow, date]:
-    """The last day that each of one topic's workflows has in the warehouse. Idle days leave nothing there."""
-    known = {workflow.name: workflow for workflow in workflows}
+    """The last period that each workflow has in the warehouse. Idle ones leave nothing there."""
+    known = list(workflows)
     if not known:
         return {}
     rows = session.rows(
         f"""
-        SELECT name, newest.data_date
-        FROM unnest(:names::text[]) AS name,
-             LATERAL (SELECT data_date FROM etl.etl_log WHERE topic = :topic AND workflow = name AND {HAS_WORKED}
-                      ORDER BY data_date DESC LIMIT 1) AS newest
+        SELECT position::int - 1, newest.*
+        FROM unnest(:topics::text[], :names::text[]) WITH ORDINALITY AS w (topic, name, position),
+             LATERAL (SELECT data_date, hour FROM etl.etl_log
+                      WHERE topic = w.topic AND workflow = w.name AND {HAS_WORKED} {NEWEST}) AS newest
         """,
-        topic=next(iter(known.values())).topic.name,
-        names=list(known),
+        topics=[workflow.topic.name for workflow in known],
+        names=[workflow.name for workflow in known],
     )
-    return {known[name]: day for name, day in rows}
+    return {known[index]: known[index].topic.calendar.period(day, hour) for index, day, hour in rows}
 
 
 def last_source_state_before(session: Session, stage: Workflow, day: date) -> SourceState | None:
     observed = session.value(
-        """
+        f"""
         SELECT look FROM etl.etl_log
-        WHERE topic = :topic AND workflow = :workflow AND data_date < :day AND success AND look IS NOT NULL
-        ORDER BY data_date DESC LIMIT 1
+        WHERE {THIS_WORKFLOW} AND {period_is("<", day)} AND success AND look IS NOT NULL {NEWEST}
         """,
         **step_values(stage, day),
     )
     return SourceState.from_json(observed) if observed else None
 
 
-def last_update_of_inputs(session: Session, workflow: Workflow, day: date) -> datetime | None:
-    """When a workflow that it depends on, or one of a topic that it runs after, last loaded this day."""
-    updated: datetime | None = session.value(
-        """
-        SELECT max(update_date) FROM etl.etl_log
-        WHERE data_date = :day AND success AND (topic = :topic AND workflow = ANY(:names) OR topic = ANY(:after))
-        """,
-        **step_values(workflow, day),
-        names=workflow.depends_on,
-        after=workflow.topic.after,
-    )
-    return updated
+def last_update(session: Session, spans: Mapping[Workflow, tuple[date, date]]) -> datetime | None:
+    """When one of these workflows last loaded one of its periods."""
+    entries = read_spans(session, spans).entries.values() if spans else ()
+    return max((entry.updated for entry in entries if entry.loaded and entry.updated), default=None)
 
 
 def unshown_steps(session: Session, graph: Graph) -> list[Step]:
     """The loaded steps that Dagster has not recorded since they last ran, in order."""
     rows = session.rows(
-        "SELECT workflow, data_date FROM etl.etl_log WHERE topic = :topic AND NOT shown AND success",
+        "SELECT workflow, data_date, hour FROM etl.etl_log WHERE topic = :topic AND NOT shown AND success",
         topic=graph.topic.name,
     )
-    steps = [(graph[name], day) for name, day in rows if name in graph]
+    steps = [(graph[name], graph.topic.calendar.period(*period)) for name, *period in rows if name in graph]
     return sorted(steps, key=lambda step: (step[1], graph.position[step[0].name]))
 
 
-def recent_etags(session: Session, stage: Workflow, span: timedelta) -> dict[date, str | None]:
-    """The source's stamp at the last look, for the staged days within this span of the newest."""
-    staged = "FROM etl.etl_log WHERE topic = :topic AND workflow = :workflow AND success"
+def recent_etags(
+    session: Session, stage: Workflow, undo_days: int, most: int | None
+) -> dict[date, str | None]:
+    """The etag that was last observed for each staged period within `undo_days` of the newest."""
+    calendar, staged = stage.topic.calendar, f"FROM etl.etl_log WHERE {THIS_WORKFLOW} AND success"
+    values = step_values(stage, stage.start)
+    newest = session.rows(f"SELECT data_date, hour {staged} {NEWEST}", **values)
+    if not newest:
+        return {}
     rows = session.rows(
         f"""
-        SELECT data_date, look ->> 'stamp' {staged}
-        AND data_date >= (SELECT max(data_date) {staged}) - :days ORDER BY 1
+        SELECT data_date, hour, look ->> 'stamp' {staged}
+           AND {period_is(">=", calendar.undo_limit(calendar.period(*newest[0]), undo_days))}
+        ORDER BY data_date DESC, hour DESC LIMIT :most
         """,
-        topic=stage.topic.name,
-        workflow=stage.name,
-        days=span.days,
+        **values,
+        most=most,
     )
-    return dict(rows)
+    return {calendar.period(day, hour): etag for day, hour, etag in reversed(rows)}

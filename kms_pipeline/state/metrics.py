@@ -5,7 +5,15 @@ from decimal import Decimal
 
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.log import THIS_STEP, step_values
+from kms_pipeline.state.log import (
+    NEWEST,
+    STEP_COLUMNS,
+    STEP_VALUES,
+    THIS_STEP,
+    THIS_WORKFLOW,
+    period_is,
+    step_values,
+)
 
 Metrics = dict[str, float | None]
 """Whole numbers are ints. None is an aggregate over no rows."""
@@ -19,9 +27,9 @@ def plain_number(value: Decimal | float | None) -> float | None:
 
 def write_metrics(session: Session, workflow: Workflow, day: date, metrics: Metrics) -> None:
     session.run(
-        """
-        INSERT INTO etl.monitoring_log (topic, workflow, data_date, subtopic, execution_date, key, value)
-        SELECT :topic, :workflow, :day, :subtopic, :due, * FROM unnest(:keys::text[], :values::numeric[])
+        f"""
+        INSERT INTO etl.monitoring_log ({STEP_COLUMNS}, subtopic, execution_date, key, value)
+        SELECT {STEP_VALUES}, :subtopic, :due, * FROM unnest(:keys::text[], :values::numeric[])
         """,
         **step_values(workflow, day),
         subtopic=workflow.subtopic,
@@ -42,11 +50,8 @@ def read_metrics(session: Session, workflow: Workflow, day: date) -> Metrics:
 def logged_rows(session: Session, workflow: Workflow, before: date = date.max) -> int:
     """The table's number of rows, as counted on the last day before this one."""
     count = session.value(
-        """
-        SELECT value FROM etl.monitoring_log
-        WHERE topic = :topic AND workflow = :workflow AND data_date < :day AND key = :key
-        ORDER BY data_date DESC LIMIT 1
-        """,
+        f"SELECT value FROM etl.monitoring_log "
+        f"WHERE {THIS_WORKFLOW} AND {period_is('<', before)} AND key = :key {NEWEST}",
         **step_values(workflow, before),
         key=f"{workflow.kind}_after_count",
     )

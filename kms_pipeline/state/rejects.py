@@ -5,15 +5,17 @@ import io
 from collections.abc import Iterable
 from datetime import date
 from tempfile import SpooledTemporaryFile
+from typing import Any
 
+from kms_pipeline.spec.calendar import first_day
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.sql.values import storable
-from kms_pipeline.state.log import THIS_STEP, step_values
+from kms_pipeline.state.log import STEP_COLUMNS, STEP_VALUES, THIS_STEP, period_between, step_values
 
 _COLUMNS = {
-    "rejects": "topic, workflow, data_date, table_name, file, line, column_name, reason, record",
-    "findings": "topic, workflow, data_date, table_name, rule, severity, row_key",
+    "rejects": f"{STEP_COLUMNS}, table_name, file, line, column_name, reason, record",
+    "findings": f"{STEP_COLUMNS}, table_name, rule, severity, row_key",
 }
 _IN_MEMORY = 4 << 20
 _SHOWN = 65_536  # bytes that hold at least the reason of the first reject
@@ -26,7 +28,8 @@ class RejectBuffer:
 
     def add_rejects(self, file: str, rejects: Iterable[tuple[int, str | None, str, str]]) -> None:
         """Each is a line, a column, a reason and the record."""
-        step = (self._workflow.topic.name, self._workflow.name, self._day, self._workflow.subtopic, file)
+        values = step_values(self._workflow, self._day) | {"day": first_day(self._day)}
+        step = (*values.values(), self._workflow.subtopic, file)
         text = io.StringIO()
         csv.writer(text).writerows((*step, *reject) for reject in rejects)
         self._spools["rejects"].write(storable(text.getvalue()).encode())
@@ -42,9 +45,9 @@ class RejectBuffer:
 
     def _select(self, session: Session, spool: str, constants: str, query: str, **values: str) -> int:
         return session.copy(
-            f"COPY (SELECT :topic, :workflow, :day, {constants}, * FROM ({query}) AS found) TO STDOUT (FORMAT csv)",
+            f"COPY (SELECT {STEP_VALUES}, {constants}, * FROM ({query}) AS found) TO STDOUT (FORMAT csv)",
             self._spools[spool],
-            **step_values(self._workflow, self._day),
+            **step_values(self._workflow, self._day) | self._workflow.topic.calendar.parameters(self._day),
             **values,
         )
 
@@ -53,7 +56,7 @@ class RejectBuffer:
         spool.seek(0)
         start = spool.read(_SHOWN).decode(errors="ignore")
         spool.seek(0, io.SEEK_END)
-        file, line, column, reason = next(csv.reader(io.StringIO(start, newline="")), [""] * 8)[4:8]
+        file, line, column, reason = next(csv.reader(io.StringIO(start, newline="")), [""] * 10)[6:10]
         return f"{file}:{line}: {column}{': ' * bool(column)}{reason}"
 
     def write(self, session: Session, *, loaded: bool) -> None:
@@ -76,3 +79,22 @@ class RejectBuffer:
     def close(self) -> None:
         for spool in self._spools.values():
             spool.close()
+
+
+def read_rejects(
+    session: Session, stage: Workflow, first: date, last: date, limit: int | None
+) -> list[dict[str, Any]]:
+    """A table's rejected rows, the newest period first."""
+    rows = session.records(
+        f"""
+        SELECT data_date, hour, file, line, column_name, reason, record, loaded FROM etl.rejects
+        WHERE topic = :topic AND table_name = :table AND {period_between(first, last)}
+        ORDER BY data_date DESC, hour DESC, loaded, file, line LIMIT :limit
+        """,
+        topic=stage.topic.name,
+        table=stage.subtopic,
+        limit=limit,
+    )
+    for row in rows:
+        row["data_date"] = stage.topic.calendar.period(row["data_date"], row.pop("hour"))
+    return rows

@@ -1,8 +1,10 @@
 """What the warehouse keeps per topic: its schemas, its workflows, a pause, and how far undo reaches."""
 
-from collections.abc import Sequence
-from datetime import date, timedelta
+from collections.abc import Iterable, Sequence
+from datetime import date
 
+from kms_pipeline.spec.calendar import first_day, hour_of
+from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.migrations import create_schema
@@ -11,26 +13,61 @@ from kms_pipeline.state.migrations import create_schema
 def register(session: Session, graph: Graph) -> None:
     """Tells `etl.process_log` which workflows make a day complete."""
     topic = graph.topic
+    check_calendars(session, [graph])
     with session.transaction():
         for layer in ("stage", "raw", "refined", "state"):
             create_schema(session, f"{topic.name}_{layer}")
         session.run(
             """
-            INSERT INTO etl.topics (topic) VALUES (:topic) ON CONFLICT DO NOTHING;
+            INSERT INTO etl.topics AS old (topic, calendar) VALUES (:topic, :calendar)
+            ON CONFLICT (topic) DO UPDATE SET calendar = :calendar WHERE old.calendar <> :calendar;
 
             UPDATE etl.workflows SET days = 'empty'
             WHERE topic = :topic AND workflow <> ALL(:names) AND days <> 'empty';
 
-            INSERT INTO etl.workflows AS old (topic, workflow, days)
-            SELECT :topic, name, CASE WHEN enabled THEN daterange(start, :end, '[]') ELSE 'empty' END
-            FROM unnest(:names::text[], :starts::date[], :enabled::boolean[]) AS spec (name, start, enabled)
-            ON CONFLICT (topic, workflow) DO UPDATE SET days = excluded.days WHERE old.days <> excluded.days
+            INSERT INTO etl.workflows AS old (topic, workflow, days, hours, reads)
+            SELECT :topic, name, CASE WHEN enabled THEN daterange(first, last, '[]') ELSE 'empty' END,
+                   CASE WHEN enabled AND :hourly THEN tstzrange(since, until) END, reads
+            FROM jsonb_to_recordset(:workflows -> 'rows') AS (
+                name text, enabled boolean, first date, last date, since timestamptz, until timestamptz, reads text[])
+            ON CONFLICT (topic, workflow) DO UPDATE
+            SET (days, hours, reads) = (excluded.days, excluded.hours, excluded.reads)
+            WHERE (old.days, old.hours, old.reads) IS DISTINCT FROM (excluded.days, excluded.hours, excluded.reads)
             """,
             topic=topic.name,
-            end=topic.end,
+            calendar=topic.calendar.identity,
+            hourly=topic.every == "hour",
             names=list(graph),
-            starts=[workflow.start for workflow in graph.values()],
-            enabled=[workflow.is_due(workflow.start) for workflow in graph.values()],
+            workflows={"rows": [_registered(graph, workflow) for workflow in graph.values()]},
+        )
+
+
+def _registered(graph: Graph, workflow: Workflow) -> dict[str, object]:
+    window, end = graph.topic.calendar.window, workflow.end
+    return {
+        "name": workflow.name,
+        "enabled": workflow.is_due(workflow.start),
+        "first": first_day(workflow.start),
+        "last": end and first_day(end),
+        "since": window(workflow.start)[0],
+        "until": end and window(end)[1],
+        "reads": sorted({*graph.upstream[workflow.name], *graph.topic.after}) if workflow.repeats else [],
+    }
+
+
+def check_calendars(session: Session, graphs: Iterable[Graph]) -> None:
+    """Refuses a topic that has loaded other periods than its spec has now."""
+    calendars = {graph.topic.name: graph.topic.calendar.identity for graph in graphs}
+    for topic, stored in session.rows(
+        """
+        SELECT topic, topics.calendar FROM etl.topics
+        WHERE calendar <> (:calendars ->> topic) AND EXISTS (SELECT FROM etl.etl_log WHERE topic = topics.topic)
+        """,
+        calendars=calendars,
+    ):
+        raise UsageError(
+            f"The topic {topic} was loaded every {stored}, and its spec now says every {calendars[topic]}. "
+            "Change the spec back, or give the topic a new name, which loads into new tables."
         )
 
 
@@ -48,20 +85,37 @@ def set_paused(session: Session, topic: str, paused: bool) -> None:
 
 def undo_reach(session: Session, group: Sequence[Workflow], newest: date, undo_days: int) -> date:
     """The oldest day of a group that can be corrected. Raising `undo_days` brings no before-images back."""
-    pruned = session.value(
-        "SELECT max(undo_from) FROM etl.workflows WHERE topic = :topic AND workflow = ANY(:names)",
-        topic=group[0].topic.name,
-        names=[workflow.name for workflow in group],
+    limit = group[0].topic.calendar.undo_limit(newest, undo_days)
+    return max([limit, *pruned_before(session, group).values()])
+
+
+def pruned_before(session: Session, workflows: Iterable[Workflow]) -> dict[Workflow, date]:
+    """For each workflow, the period before which its before-images have been removed."""
+    known = {(workflow.topic.name, workflow.name): workflow for workflow in workflows}
+    rows = session.rows(
+        """
+        SELECT topic, workflow, undo_from, undo_from_hour FROM etl.workflows
+        WHERE topic = ANY(:topics) AND undo_from IS NOT NULL
+        """,
+        topics={topic for topic, _ in known},
     )
-    return max(pruned or date.min, newest - timedelta(days=undo_days))
+    return {
+        workflow: workflow.topic.calendar.period(*period)
+        for topic, name, *period in rows
+        if (workflow := known.get((topic, name)))
+    }
 
 
 def set_undo_reach(session: Session, group: Sequence[Workflow], day: date | None) -> None:
     session.run(
-        "UPDATE etl.workflows SET undo_from = :day WHERE topic = :topic AND workflow = ANY(:names)",
+        """
+        UPDATE etl.workflows SET (undo_from, undo_from_hour) = (:day, :hour)
+        WHERE topic = :topic AND workflow = ANY(:names)
+        """,
         topic=group[0].topic.name,
         names=[workflow.name for workflow in group],
         day=day,
+        hour=hour_of(day) if day else 0,
     )
 
 

@@ -21,12 +21,14 @@ from kms_pipeline.storage.listing import Listing
 
 ABANDONED_SECONDS = 6 * 3600
 
-_PATH = re.compile(r"[^/]+/[^/]+/(?P<day>\d{4}-\d\d-\d\d)/(?P<sha256>[0-9a-f]{64})/[^/]+")
+_PATH = re.compile(
+    r"[^/]+/[^/]+/(?P<day>\d{4}-\d\d-\d\d(T\d\d([-+]\d\d:\d\d)?)?)/(?P<sha256>[0-9a-f]{64})/[^/]+"
+)
 
 
 class Archive:
     def __init__(self, project: Project) -> None:
-        self._root = project.root
+        self._project, self._root = project, project.root
         self._location = backends.resolve(project.settings.archive, project.root)
         self._is_remote = backends.is_url(self._location)
 
@@ -87,13 +89,13 @@ class Archive:
 
     def versions(self, topic: str, table: str, day: date | None = None) -> list[tuple[date, Part]]:
         """All archived files, by day and then by their arrival in the archive."""
-        glob = f"{topic}/{table}/{day or '*'}/*/*"
+        calendar, glob = self._project.graph(topic).topic.calendar, f"{topic}/{table}/{day or '*'}/*/*"
         with backends.visit(self._location) as archive:
             files = sorted(
                 archive.search([glob])[glob], key=lambda file: file.mtime.timestamp() if file.mtime else 0
             )
         found = [
-            (date.fromisoformat(match["day"]), Part(_name(file), match["sha256"], file.size, file.name))
+            (calendar.read(match["day"])[0], Part(_name(file), match["sha256"], file.size, file.name))
             for file in files
             if (match := _PATH.fullmatch(file.name)) and not _name(file).startswith(".")
         ]

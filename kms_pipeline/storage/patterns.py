@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
+from kms_pipeline.spec.calendar import default_layout, spell
 from kms_pipeline.spec.delivery import DATE_FIELD
 
 # What transfer programs, browsers and office suites call a file that they are still working on.
@@ -18,11 +19,14 @@ _EXTRA_ENDINGS = (".gz", ".zip", ".txt", ".csv", ".part", ".filepart", ".tmp")
 
 def globs_of(pattern: str, days: Sequence[date]) -> list[str]:
     """The pattern with each day filled in. Only `*` is special in a glob."""
+    if not days:
+        return []
     pieces = DATE_FIELD.split(re.sub(r"(^|(?<=/))\./|(?<=/)/+", "", pattern))
     layout = "".join(
-        (piece or "%Y-%m-%d") if index % 2 else piece.replace("%", "%%") for index, piece in enumerate(pieces)
+        (piece or default_layout(days[0])) if index % 2 else piece.replace("%", "%%")
+        for index, piece in enumerate(pieces)
     )
-    return [day.strftime(layout) for day in days]
+    return [spell(day, layout) for day in days]
 
 
 def head(glob: str) -> str:

@@ -8,6 +8,7 @@ from datetime import date
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from kms_pipeline.spec.calendar import default_layout, spell
 from kms_pipeline.spec.delivery import DATE_FIELD
 from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.secrets import redact
@@ -18,7 +19,9 @@ POLL_SECONDS = 0.1  # seconds between looks at the time limit
 
 
 def with_day(command: Sequence[str], day: date) -> list[str]:
-    return [DATE_FIELD.sub(lambda field: day.strftime(field[1] or "%Y-%m-%d"), word) for word in command]
+    return [
+        DATE_FIELD.sub(lambda field: spell(day, field[1] or default_layout(day)), word) for word in command
+    ]
 
 
 def run_command(

@@ -7,7 +7,7 @@ import psycopg2
 import pytest
 
 from kms_pipeline.cli import main
-from kms_pipeline.spec.delivery import WEEKDAYS
+from kms_pipeline.spec.calendar import WEEKDAYS
 from kms_pipeline.spec.project import load_project
 
 TODAY = datetime.now(UTC).date()
