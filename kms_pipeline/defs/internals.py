@@ -9,11 +9,9 @@ from typing import Any
 
 import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
-    AssetCheckEvaluationPlanned,
     AssetCheckEvaluationTargetMaterializationData,
 )
 from dagster._core.definitions.job_base import InMemoryJob
-from dagster._core.errors import DagsterExecutionInterruptedError
 from dagster._core.events import AssetMaterializationPlannedData
 from dagster._core.execution.api import (
     ExecuteRunWithPlanIterable,
@@ -26,11 +24,6 @@ from dagster._core.execution.context_creation_job import (
 )
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
 from dagster._core.snap import snapshot_from_execution_plan
-from dagster._serdes import ConfigurableClassData
-from dagster_postgres import DagsterPostgresStorage, PostgresEventLogStorage
-from sqlalchemy import Engine
-
-__all__ = ["ConfigurableClassData"]
 
 
 class CheckSpec(dg.AssetCheckSpec):
@@ -38,78 +31,6 @@ class CheckSpec(dg.AssetCheckSpec):
 
     def get_python_identifier(self) -> str:
         return f"{self.asset_key.to_python_identifier()}_CHECK_{self.name}"
-
-
-class _QuickEvents(PostgresEventLogStorage):
-    """Three in four events are about checks. Dagster takes three connections and four statements for each."""
-
-    _EVENT = """
-        WITH event AS (
-            INSERT INTO event_logs (
-                run_id, event, dagster_event_type, timestamp, step_key, asset_key, partition)
-            VALUES (%(run_id)s, %(event)s, %(dagster_event_type)s, %(timestamp)s, %(step_key)s,
-                    %(asset_key)s, %(partition)s)
-            RETURNING id, event, timestamp
-        ), planned AS (
-            UPDATE asset_check_executions
-            SET (execution_status, evaluation_event, evaluation_event_timestamp, evaluation_event_storage_id,
-                 materialization_event_storage_id)
-              = (%(status)s, event.event, event.timestamp, event.id, %(target)s)
-            FROM event
-            WHERE %(status)s <> 'PLANNED' AND %(run_id)s <> ''
-              AND (asset_key, check_name, run_id, partition) = (%(asset)s, %(check)s, %(run_id)s, %(day)s)
-            RETURNING 1
-        )
-        INSERT INTO asset_check_executions (
-            asset_key, check_name, run_id, partition, execution_status, evaluation_event,
-            evaluation_event_timestamp, evaluation_event_storage_id, materialization_event_storage_id)
-        SELECT %(asset)s, %(check)s, %(run_id)s, %(day)s, %(status)s, event, timestamp, id, %(target)s
-        FROM event WHERE NOT EXISTS (TABLE planned)
-        -- All results without a run share one empty run id, so a day's new one takes the place of its last.
-        ON CONFLICT (asset_key, check_name, run_id, partition) DO UPDATE
-        SET (id, execution_status, evaluation_event, evaluation_event_timestamp, evaluation_event_storage_id,
-             materialization_event_storage_id, create_timestamp)
-          = (excluded.id, excluded.execution_status, excluded.evaluation_event, excluded.evaluation_event_timestamp,
-             excluded.evaluation_event_storage_id, excluded.materialization_event_storage_id, excluded.create_timestamp)
-    """
-
-    def store_event(self, event: dg.EventLogEntry) -> None:
-        data: Any = event.dagster_event and event.dagster_event.event_specific_data
-        days, status, target = [], "PLANNED", None
-        if isinstance(data, AssetCheckEvaluationPlanned) and data.partitions_subset:
-            days = list(data.partitions_subset.get_partition_keys())
-        elif isinstance(data, dg.AssetCheckEvaluation) and data.partition:
-            days, status = [data.partition], "SUCCEEDED" if data.passed else "FAILED"
-            target = data.target_materialization_data and data.target_materialization_data.storage_id
-        if len(days) != 1:
-            super().store_event(event)
-            return
-        check = {"asset": data.asset_key.to_string(), "check": data.check_name, "day": days[0]}
-        with self._connect() as connection:
-            values = self._event_to_row(event) | check | {"status": status, "target": target}
-            connection.exec_driver_sql(self._EVENT, values)
-
-
-def use_engine(storage: DagsterPostgresStorage, engine: Engine) -> None:
-    """Left to itself, Dagster opens a connection for every call."""
-    storage.event_log_storage.__class__ = _QuickEvents
-    for part in _parts(storage):
-        part._engine = engine
-
-
-def create_tables(storage: DagsterPostgresStorage) -> None:
-    """What dagster-postgres does when it finds an empty database."""
-    runs, events, schedules = _parts(storage)
-    for part in (runs, events, schedules):
-        part._init_db()
-    runs.migrate()
-    runs.optimize()
-    events.reindex_events()
-    events.reindex_assets()
-
-
-def _parts(storage: DagsterPostgresStorage) -> tuple[Any, Any, Any]:
-    return storage.run_storage, storage.event_log_storage, storage.schedule_storage
 
 
 def latest_materialization(
@@ -204,7 +125,7 @@ class PreparedJob:
         try:
             for event in ExecuteRunWithPlanIterable(plan, job_execution_iterator, manager):
                 failed |= event.is_run_failure
-        except DagsterExecutionInterruptedError:
+        except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         except Exception:
             if not failed:

@@ -1,17 +1,19 @@
 """Dagster's runs and events: in the warehouse's schema `dagster`, or wherever KMS_DAGSTER_URL says."""
 
 import os
+import uuid
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import dagster as dg
+import psycopg2
 from dagster_postgres import DagsterPostgresStorage
-from sqlalchemy import URL, Engine, ExceptionContext, StaticPool, create_engine, event
+from sqlalchemy import URL, StaticPool
 from sqlalchemy.exc import DBAPIError
 
 from kms_pipeline.defs.home import served_root
-from kms_pipeline.defs.internals import ConfigurableClassData, create_tables, use_engine
+from kms_pipeline.defs.pool import POOLS, make_pool, url_of
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project, load_settings
 from kms_pipeline.spec.secrets import conceal_passwords
@@ -20,98 +22,70 @@ from kms_pipeline.sql.locks import lock
 from kms_pipeline.sql.session import Session, StatementError
 from kms_pipeline.state.migrations import create_schema
 
+# Dagster stores a run's times in the session's zone, and reads them as UTC.
+_ANYWHERE = "SET TimeZone = 'UTC'"
 # Events need not wait for the disk: one that a crash loses is added from the log again.
-_IN_WAREHOUSE = "-csearch_path=dagster -csynchronous_commit=off"
+_IN_WAREHOUSE = f"{_ANYWHERE}; SET search_path = dagster; SET synchronous_commit = off"
 _CONNECT_DEFAULTS = {"connect_timeout": "10", "application_name": "kms dagster"}
+_HAS_TABLES = (
+    "SELECT true FROM pg_tables WHERE schemaname = ANY(current_schemas(false)) AND tablename = 'runs'"
+)
 
 
 class ProjectStorage(DagsterPostgresStorage):
     """Its configuration names the project, not the URL, because Dagster shows it and passes it around."""
 
-    def __init__(self, root: Path, inst_data: ConfigurableClassData | None = None) -> None:
-        url, schema = _address(root)
-        super().__init__(_spelled(url), should_autocreate_tables=False, inst_data=inst_data)
-        engine = _pool(url, os.getpid())
+    def __init__(self, root: Path, inst_data: Any = None) -> None:
+        url, settings = _address(root)
+        pool = _shared_pool(url, settings, os.getpid())
         try:
-            if not _has_tables(engine):
-                self._set_up(url, schema)
-        except (DBAPIError, StatementError) as error:
+            with POOLS[pool].connect() as connection:
+                if not Session(connection).value(_HAS_TABLES):
+                    _create_tables(url, settings)
+        except (DBAPIError, StatementError, psycopg2.Error) as error:
             reason = str(getattr(error, "orig", error)).strip().splitlines()[0]
-            place = "the warehouse's schema 'dagster'" if schema else "the database in KMS_DAGSTER_URL"
+            own = settings == _IN_WAREHOUSE
+            place = "the warehouse's schema 'dagster'" if own else "the database in KMS_DAGSTER_URL"
             raise KmsError(f"Cannot keep Dagster's runs in {place}: {reason}") from None
-        use_engine(self, engine)
-
-    def _set_up(self, url: URL, schema: str | None) -> None:
-        """All of Dagster's statements share one connection and one transaction, so a kill leaves nothing."""
-        engine = create_engine(url, isolation_level="AUTOCOMMIT", poolclass=StaticPool)
-        use_engine(self, engine)
-        try:
-            with engine.connect() as connection, (session := Session(connection)).transaction():
-                lock(session, "dagster")
-                if schema:
-                    create_schema(session, schema)
-                if not _has_tables(engine):
-                    create_tables(self)
-        finally:
-            engine.dispose()
+        super().__init__(url_of(pool), should_autocreate_tables=False, inst_data=inst_data)
 
     @classmethod
     def config_type(cls) -> Any:
         return {"project": dg.Field(dg.StringSource, is_required=False)}
 
     @classmethod
-    def from_config_value(cls, inst_data: ConfigurableClassData | None, config_value: Any) -> Self:
+    def from_config_value(cls, inst_data: Any, config_value: Any) -> Self:
         return cls(Path(config_value.get("project") or served_root()), inst_data)
 
 
-def _address(root: Path) -> tuple[URL, str | None]:
-    """The topics are not read: a mistake in one must not keep the UI from starting."""
-    if named := os.environ.get("KMS_DAGSTER_URL"):
+def _address(root: Path) -> tuple[URL, str]:
+    """The URL and the session's settings. The topics are not read: an error in one must not stop the UI."""
+    named = os.environ.get("KMS_DAGSTER_URL")
+    if named:
         conceal_passwords(named)
-        url = driver_url(named)
-        return url.update_query_dict({**_CONNECT_DEFAULTS, **url.query}), None
-    url = driver_url(Warehouse(Project(root, load_settings(root), {})).url)
-    options = f"{url.query.get('options', '')} {_IN_WAREHOUSE}".strip()
-    return url.update_query_dict({**_CONNECT_DEFAULTS, **url.query, "options": options}), "dagster"
-
-
-def _spelled(url: URL) -> str:
-    return url.render_as_string(hide_password=False)
+    url = driver_url(named or Warehouse(Project(root, load_settings(root), {})).url)
+    return url.update_query_dict({**_CONNECT_DEFAULTS, **url.query}), _ANYWHERE if named else _IN_WAREHOUSE
 
 
 @cache
-def _pool(url: URL, _process: int) -> Engine:
-    """One for each process, since Dagster opens its instance anew for every tick."""
-    engine = create_engine(
-        url,
-        isolation_level="AUTOCOMMIT",
-        pool_size=2,
-        max_overflow=-1,
-        pool_pre_ping=True,
-        pool_use_lifo=True,
-        use_native_hstore=False,
+def _shared_pool(url: URL, settings: str, _process: int) -> str:
+    """Returns its name. Each process keeps one, since Dagster opens its instance anew for every tick."""
+    name = uuid.uuid4().hex
+    POOLS[name] = make_pool(
+        url, settings, pool_size=2, max_overflow=-1, pool_pre_ping=True, pool_use_lifo=True
     )
-    event.listen(engine, "connect", _use_utc)
-    event.listen(engine, "handle_error", _leave_out_statement)
-    return engine
+    return name
 
 
-def _use_utc(driver: Any, _record: object) -> None:
-    """Dagster stores a run's times in the session's zone, and reads them as UTC."""
-    driver.autocommit = True
-    with driver.cursor() as cursor:
-        cursor.execute("SET TimeZone = 'UTC'")
-
-
-def _leave_out_statement(context: ExceptionContext) -> None:
-    """Dagster prints the error of an event that it cannot store, and an outage needs no page of SQL."""
-    if context.is_disconnect and context.sqlalchemy_exception:
-        context.sqlalchemy_exception.statement = None
-
-
-def _has_tables(engine: Engine) -> bool:
-    with engine.connect() as connection:
-        found = (
-            "SELECT true FROM pg_tables WHERE schemaname = ANY(current_schemas(false)) AND tablename = 'runs'"
-        )
-        return bool(connection.exec_driver_sql(found).scalar())
+def _create_tables(url: URL, settings: str) -> None:
+    """All of Dagster's statements share one connection and one transaction, so a kill leaves nothing."""
+    name = uuid.uuid4().hex
+    POOLS[name] = make_pool(url, settings, poolclass=StaticPool)
+    try:
+        with POOLS[name].connect() as connection, (session := Session(connection)).transaction():
+            lock(session, "dagster")
+            if settings == _IN_WAREHOUSE:
+                create_schema(session, "dagster")
+            DagsterPostgresStorage(url_of(name), should_autocreate_tables=True)
+    finally:
+        POOLS.pop(name).dispose()

@@ -7,7 +7,6 @@ from typing import Any, Self
 from dagster_celery.launcher import CeleryRunLauncher
 from dagster_celery.tasks import create_execute_job_task
 
-from kms_pipeline.defs.internals import ConfigurableClassData
 from kms_pipeline.defs.runs import WORKER_TASK
 from kms_pipeline.spec.secrets import conceal_passwords
 
@@ -25,7 +24,7 @@ _SETTINGS = {
 class WorkerLauncher(CeleryRunLauncher):
     """It has no configuration, because Dagster shows that and the broker's URL may hold a password."""
 
-    def __init__(self, inst_data: ConfigurableClassData | None = None) -> None:
+    def __init__(self, inst_data: Any = None) -> None:
         broker = os.environ["KMS_BROKER_URL"]
         conceal_passwords(broker)
         # dagster-celery defines the same task anew for each run that it launches.
@@ -37,7 +36,7 @@ class WorkerLauncher(CeleryRunLauncher):
         return {}
 
     @classmethod
-    def from_config_value(cls, inst_data: ConfigurableClassData, config_value: Any) -> Self:
+    def from_config_value(cls, inst_data: Any, config_value: Any) -> Self:
         return cls(inst_data)
 
     @property

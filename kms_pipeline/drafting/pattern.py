@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
 
-from kms_pipeline.spec.delivery import DATE_FIELD
 from kms_pipeline.spec.calendar import WEEKDAYS
+from kms_pipeline.spec.delivery import DATE_FIELD
 from kms_pipeline.spec.topic import days_between
 from kms_pipeline.storage.patterns import globs_of, matches
 

@@ -5,13 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
 import pytest
-from dagster_postgres import PostgresEventLogStorage
 from sqlalchemy import make_url
 
 from kms_pipeline.defs.storage import ProjectStorage
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline_tests.defs.site import ORDERS, deliver_orders
-from kms_pipeline_tests.feed import loaded, with_database
+from kms_pipeline_tests.feed import with_database
 
 PASSWORD = "p@ss%25w/rd"
 KILLED_HALFWAY = """
@@ -79,25 +78,16 @@ def test_kms_dagster_url_names_another_database(feed, site, monkeypatch):
     assert schemas_with_runs(feed) == []
 
 
-def test_the_quick_way_of_storing_checks_writes_the_rows_that_dagster_writes(feed, site):
-    feed.topic(ORDERS, days=3)
-    deliver_orders(feed, 1, 3)
-    feed.deliver("orders", 2, "id,price", "1,1", "2,dear")
-    loaded(feed.run(until=1))
-    site.settle()
-    events = """
-        SELECT run_id, event, dagster_event_type, timestamp, step_key, asset_key, partition
-        FROM dagster.event_logs ORDER BY id
-    """
-    checks = (
-        "SELECT to_jsonb(c) - 'id' - 'create_timestamp' FROM dagster.asset_check_executions c ORDER BY id"
-    )
-    ours = feed.rows(events), feed.rows(checks)
-    assert {row["execution_status"] for (row,) in ours[1]} == {"SUCCEEDED", "FAILED"}
+def test_calls_share_connections_that_outlive_an_instance_and_are_replaced_when_lost(feed, site):
+    feed.topic(ORDERS, days=1)
+    ours = "FROM pg_stat_activity WHERE application_name = 'kms dagster' AND datname = current_database()"
+    assert site.runs() == []
+    before = feed.rows(f"SELECT pid {ours}")
+    for _ in range(3):
+        with dg.DagsterInstance.from_ref(site.instance.get_ref()) as again:
+            assert again.get_runs() == again.all_asset_keys() == []
+    assert set(feed.rows(f"SELECT pid {ours}")) <= set(before)
+    assert before
 
-    storage = site.instance.event_log_storage
-    entries = [dg.deserialize_value(event) for _, event, *_ in ours[0]]
-    feed.execute("TRUNCATE dagster.event_logs, dagster.asset_check_executions RESTART IDENTITY CASCADE")
-    for entry in entries:
-        PostgresEventLogStorage.store_event(storage, entry)
-    assert (feed.rows(events), feed.rows(checks)) == ours
+    feed.execute(f"SELECT pg_terminate_backend(pid, 60000) {ours}")
+    assert site.runs() == []
