@@ -90,6 +90,5 @@ class Relations:
 
 def relation_of(workflow: Workflow) -> Relation | None:
     """The table that a workflow fills."""
-    names = Relations.of(workflow)
-    tables = {"stage": names.stage, "raw": names.raw, "refined": names.refined, "sql": names.refined}
-    return tables.get(workflow.kind)
+    schema = workflow.traits.schema
+    return Relation(f"{workflow.topic.name}_{schema}", Relations.of(workflow).name) if schema else None

@@ -21,7 +21,7 @@ from kms_pipeline.spec.options import (
 from kms_pipeline.spec.quality import Anomalies, Bound, Rule, refuse_reject
 from kms_pipeline.spec.reference import Reference
 
-MAX_COLUMNS = 750  # A row is compared with its stored twin in one select list, which holds 1,664 values.
+MAX_COLUMNS = 750  # A row is compared with its stored version in one select list, which holds 1,664 values.
 SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
 
 

@@ -7,38 +7,36 @@ from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, Literal
+from typing import Any
 
 from kms_pipeline.spec.errors import suggestion
+from kms_pipeline.spec.kinds import KINDS, Kind, dump
 from kms_pipeline.spec.options import OptionError
 from kms_pipeline.spec.quality import Anomalies, Bound, Rule
 from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.topic import Custom, Topic
-
-Kind = Literal["stage", "raw", "refined", "sql", "python", "command", "rules"]
-
-_COUNTS = {
-    "stage": "download insert duplicate reject default",
-    "raw": "insert update unchanged duplicate filter reject tombstone delete embryo before after",
-    "refined": "insert update unchanged delete duplicate before after",
-    "sql": "insert",
-}
-# Only options that shape rows count as a change of spec.
-_NO_SHAPE = {"start", "enabled", "timeout", "depends_on", "expect", "subtopic", "replay", "metrics", "rules"}
-_RAW_SHAPE = {"key", "delivery", "history", "surrogate_key", "columns", "filter", "delete_when", "duplicates"}
 
 
 @dataclass(frozen=True, eq=False)
 class Workflow:
     topic: Topic = field(repr=False)
     name: str
-    kind: Kind
+    traits: Kind = field(repr=False)
     subtopic: str
     """For stage, raw and refined, the table's name."""
     depends_on: tuple[str, ...]
     start: date
     end: date | None
     enabled: bool
+    timeout: float | None = None
+    rules: Mapping[str, Rule] = field(default_factory=dict, repr=False)
+    metrics: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The user's own metrics: a name and an SQL aggregate."""
+
+    @property
+    def kind(self) -> str:
+        """The kind's name, for output. Decisions use its `traits`."""
+        return self.traits.name
 
     @property
     def table(self) -> Table:
@@ -50,76 +48,38 @@ class Workflow:
 
     @property
     def is_layer(self) -> bool:
-        return self.kind in ("stage", "raw", "refined")
+        return self.traits.is_layer
 
     @property
     def is_undoable(self) -> bool:
-        return self.kind in ("raw", "refined", "sql")
+        return self.traits.is_undoable
 
     @property
     def repeats(self) -> bool:
         """Whether it runs again by itself when something that it read has been corrected."""
-        if self.kind in ("python", "command"):
-            return self.kind == "python" if self.custom.replay is None else self.custom.replay
-        return self.kind != "stage"
-
-    @property
-    def timeout(self) -> float | None:
-        return (
-            None if self.kind == "rules" else (self.table if self.is_layer else self.custom).timeout or None
-        )
+        custom = self.topic.workflows.get(self.name)
+        return self.traits.repeats if custom is None or custom.replay is None else custom.replay
 
     @property
     def anomalies(self) -> Anomalies:
         return (self.is_layer and self.table.anomalies) or self.topic.anomalies
 
     @property
-    def rules(self) -> Mapping[str, Rule]:
-        if self.kind == "refined" and self.table.refined:
-            return self.table.refined.rules
-        return self.topic.rules if self.kind == "rules" else self.table.rules if self.kind == "raw" else {}
-
-    @property
-    def metrics(self) -> Mapping[str, str]:
-        """The user's own metrics: a name and an SQL aggregate."""
-        if self.kind == "refined" and self.table.refined:
-            return self.table.refined.metrics
-        return self.custom.metrics if self.kind == "sql" else self.table.metrics if self.kind == "raw" else {}
-
-    @property
     def metric_keys(self) -> list[str]:
         """The keys that are known beforehand; a function or command chooses its own."""
-        counts = [f"{self.kind}_{count}_count" for count in _COUNTS.get(self.kind, "").split()]
+        counts = [f"{self.kind}_{count}_count" for count in self.traits.counts.split()]
         return [*counts, *([f"{self.kind}_size_bytes"] if self.is_undoable else []), *self.metrics]
 
     @property
     def expect(self) -> Mapping[str, Bound]:
         if self.is_layer:
             return {key: bound for key, bound in self.table.expect.items() if key in self.metric_keys}
-        return {} if self.kind == "rules" else self.custom.expect
+        return self.custom.expect if self.name in self.topic.workflows else {}
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when the spec would give other rows. It is stored, so its inputs are a format."""
-        shape: Any
-        if self.kind == "stage":
-            shape = [
-                self.topic.timezone,
-                _dump(self.table, include={"columns", "format", "key", "duplicates"}),
-            ]
-        elif self.kind == "raw":
-            rejecting = {name: _dump(rule) for name, rule in self.rules.items() if rule.severity == "reject"}
-            shape = [self.topic.timezone, rejecting, _dump(self.table, include={*_RAW_SHAPE, "format"})]
-        elif self.kind == "refined":
-            shape = _dump(self.table.refined, exclude=_NO_SHAPE)
-        elif self.kind == "rules":
-            shape = {name: _dump(rule) for name, rule in self.rules.items()}
-        else:
-            # A changed command line or secret must not send an export again.
-            shape = self.custom.sql
-        if self.kind in ("stage", "raw") and not self.table.format.header:
-            shape.append(list(self.table.columns))
-        return digest(shape)
+        """Changes when the spec would give other rows."""
+        return digest(self.traits.shape(self))
 
     def is_day_off(self, day: date) -> bool:
         """Whether the table's `days` say that nothing is delivered on this day."""
@@ -132,10 +92,6 @@ class Workflow:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
-def _dump(options: Any, **which: set[str]) -> Any:
-    return options.model_dump(mode="json", exclude_defaults=True, by_alias=True, **which)
 
 
 def in_order(depends_on: Mapping[str, Sequence[str]], what: str) -> list[str]:
@@ -169,8 +125,8 @@ class Graph(Mapping[str, Workflow]):
         self._groups = self._tie()
         for name in topic.tables:
             self._check_metrics(name)
-        for reader in (workflow for workflow in self.values() if workflow.kind in ("refined", "sql")):
-            for name in (name for name in reader.depends_on if self[name].kind == "stage"):
+        for reader in (workflow for workflow in self.values() if workflow.traits.is_derived):
+            for name in (name for name in reader.depends_on if self[name].traits.reads_source):
                 raise OptionError(
                     f"{reader.name} cannot depend on {name}, which may hold another day. Depend on raw instead.",
                     *(
@@ -192,7 +148,7 @@ class Graph(Mapping[str, Workflow]):
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any option of the topic."""
-        return digest(_dump(self.topic))
+        return digest(dump(self.topic))
 
     def layer(self, kind: str, of: Workflow) -> Workflow:
         return self[f"{kind}/{of.subtopic}"]
@@ -240,11 +196,12 @@ def _workflows(topic: Topic) -> Iterator[Workflow]:
     def of_rules(rules: Mapping[str, Rule], *place: str) -> list[str]:
         return [n for name, rule in rules.items() for n in known(rule.depends_on, *place, "rules", name)]
 
-    def workflow(name: str, kind: Kind, subtopic: str, needs: list[str], options: Any) -> Workflow:
+    def workflow(name: str, kind: str, subtopic: str, needs: list[str], options: Any, **own: Any) -> Workflow:
         start = max(topic.start, topic.calendar.period(options.start or topic.start))
         end = min((topic.calendar.last_on(last) for last in (topic.end, options.end) if last), default=None)
-        enabled = topic.enabled and options.enabled
-        return Workflow(topic, name, kind, subtopic, tuple(dict.fromkeys(needs)), start, end, enabled)
+        enabled, timeout = topic.enabled and options.enabled, getattr(options, "timeout", None) or None
+        depends_on = tuple(dict.fromkeys(needs))
+        return Workflow(topic, name, KINDS[kind], subtopic, depends_on, start, end, enabled, timeout, **own)
 
     for name, table in topic.tables.items():
         stage, raw, refined = f"stage/{name}", f"raw/{name}", f"refined/{name}"
@@ -253,7 +210,7 @@ def _workflows(topic: Topic) -> Iterator[Workflow]:
         yield workflow(stage, "stage", name, known(table.depends_on, "tables", name) + parents, table)
         needs = [stage, *(f"raw/{reference.table}" for reference in table.references.values())]
         needs += [other for other in of_rules(table.rules, "tables", name) if other != raw]
-        yield workflow(raw, "raw", name, needs, table)
+        yield workflow(raw, "raw", name, needs, table, rules=table.rules, metrics=table.metrics)
         if table.refined:
             needs = [raw, *(f"raw/{maker}" for maker in topic.embryo_makers(name))]
             needs += known(table.refined.depends_on, "tables", name, "refined")
@@ -262,11 +219,24 @@ def _workflows(topic: Topic) -> Iterator[Workflow]:
                 for other in of_rules(table.refined.rules, "tables", name, "refined")
                 if other != refined
             ]
-            yield workflow(refined, "refined", name, needs, table)
+            yield workflow(
+                refined,
+                "refined",
+                name,
+                needs,
+                table,
+                rules=table.refined.rules,
+                metrics=table.refined.metrics,
+            )
     for name, custom in topic.workflows.items():
-        kind: Kind = "sql" if custom.sql else "python" if custom.python else "command"
+        needs = known(custom.depends_on, "workflows", name)
         made = workflow(
-            name, kind, custom.subtopic or name, known(custom.depends_on, "workflows", name), custom
+            name,
+            next(k for k in KINDS if getattr(custom, k, None)),
+            custom.subtopic or name,
+            needs,
+            custom,
+            metrics=custom.metrics,
         )
         for key in custom.expect if custom.sql else ():
             if key not in made.metric_keys:
@@ -275,4 +245,4 @@ def _workflows(topic: Topic) -> Iterator[Workflow]:
         yield made
     if topic.rules:
         of_rules(topic.rules)
-        yield workflow("rules", "rules", "rules", names, topic)
+        yield workflow("rules", "rules", "rules", names, topic, rules=topic.rules)

@@ -42,7 +42,7 @@ def derived_layouts(workflow: Workflow, columns: Columns) -> list[Layout]:
     """For a refined or `sql` workflow whose query returns these columns."""
     relation = relation_of(workflow)
     assert relation
-    if workflow.kind == "refined" and workflow.table.key:
+    if workflow.is_layer and workflow.table.key:
         return _with_images(workflow, relation, columns, indexes=())
     return [Layout(relation, columns | STAMPS, indexes=("(_data_date)",))]
 

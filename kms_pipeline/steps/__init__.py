@@ -1,5 +1,30 @@
 """The work of each kind of workflow, behind one interface."""
 
-from kms_pipeline.steps.kinds import prepare, run
+from importlib import import_module
+
+from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.steps.base import Runnable, Task, Work
 
 __all__ = ["prepare", "run"]
+
+
+def prepare(work: Work, task: Task) -> None:
+    """Creates and alters tables before the load's transaction, so that DDL holds its locks only briefly."""
+    workflow, graph = task.workflow, work.graph
+    if workflow.traits.is_derived or not workflow.is_layer or workflow.rules:
+        # A table that has had only idle periods so far must exist for the workflows that join it.
+        for other in graph.values():
+            if other.enabled and other.name in graph.upstream[workflow.name]:
+                _step(work, other, task).provide()
+    _step(work, workflow, task).prepare()
+
+
+def run(work: Work, task: Task) -> None:
+    """Does a step's work, inside the runner's transaction."""
+    _step(work, task.workflow, task).run()
+
+
+def _step(work: Work, workflow: Workflow, task: Task) -> Runnable:
+    module, _, name = workflow.traits.step.partition(":")
+    step: type[Runnable] = getattr(import_module(f"{__name__}.{module}"), name)
+    return step(work, task if workflow is task.workflow else Task(workflow, task.day))

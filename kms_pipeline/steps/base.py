@@ -1,5 +1,6 @@
 """What a step is given to work with, and what it hands back."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -15,7 +16,7 @@ from kms_pipeline.storage.archive import Archive
 
 
 class Listener:
-    """Is told about a run's progress, from any of its threads. This base class ignores it."""
+    """Receives a run's progress, from any of its threads. This base class ignores it."""
 
     def say(self, line: str) -> None:
         """Reports a line of output from users' code, or a remark about the run."""
@@ -24,7 +25,7 @@ class Listener:
         """Reports how many steps of a replay are done."""
 
     def staged(self) -> None:
-        """A delivery has been parsed and copied."""
+        """Reports that a delivery has been parsed and copied."""
 
 
 @dataclass(eq=False)
@@ -39,7 +40,7 @@ class Task:
     stays_stale: bool = False
     after_undo: bool = False
     recount: bool = True
-    """A replay counts a table on its first and last day only: each count reads all the undone rows too."""
+    """A replay counts a table only in its first and last period, since each count reads the undone rows too."""
     staging: "Task | None" = None
     """For raw, the stage task that shares its transaction."""
     metrics: Metrics = field(default_factory=dict)
@@ -78,3 +79,21 @@ class Work:
     @property
     def archive(self) -> Archive:
         return Archive(self.project)
+
+
+class Runnable(ABC):
+    """The work of one kind of workflow for one period. It reports in the task's metrics and notes."""
+
+    def __init__(self, work: Work, task: Task) -> None:
+        self.work, self.task, self.session = work, task, work.session
+        self.workflow, self.day = task.step
+
+    def prepare(self) -> None:  # noqa: B027
+        """Gives its table the right columns, before the load's transaction."""
+
+    def provide(self) -> None:  # noqa: B027
+        """Creates its table if that is missing, for a workflow that is about to read it."""
+
+    @abstractmethod
+    def run(self) -> None:
+        """Works inside the runner's transaction, and raises to roll it back."""

@@ -1,7 +1,13 @@
-"""A raw step: the sieve, the limits and the user's rules around the write."""
+"""A raw step: the row filter, the limits and the user's rules around the write."""
 
 from kms_pipeline.quality.limits import check_deletes, check_rejects
-from kms_pipeline.quality.rules import (
+from kms_pipeline.spec.relations import joined, listed
+from kms_pipeline.sql.catalog import scratch_table
+from kms_pipeline.sql.values import enclosed, literal
+from kms_pipeline.state.metrics import logged_rows
+from kms_pipeline.state.rejects import RejectBuffer
+from kms_pipeline.steps.base import Runnable, Task, Work
+from kms_pipeline.steps.findings import (
     DayRows,
     blamed_on,
     check_findings,
@@ -9,25 +15,17 @@ from kms_pipeline.quality.rules import (
     offenders,
     own_metrics,
 )
-from kms_pipeline.spec.relations import joined, listed
-from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.sql.catalog import scratch_table
-from kms_pipeline.sql.locks import lock
-from kms_pipeline.sql.session import Session
-from kms_pipeline.sql.values import enclosed, literal
-from kms_pipeline.state.metrics import logged_rows
-from kms_pipeline.state.rejects import RejectBuffer
-from kms_pipeline.steps.base import Task, Work
 from kms_pipeline.tables import references
 from kms_pipeline.tables.raw import absent_rows, tombstoned_rows, write_raw
 from kms_pipeline.tables.row_filter import RowFilter
-from kms_pipeline.tables.stage import held, load_stage
+from kms_pipeline.tables.stage import held, load_stage, lock_stage
 from kms_pipeline.tables.stage_input import Staged
 from kms_pipeline.tables.target import Target
 
 
-def lock_stage(session: Session, workflow: Workflow) -> None:
-    lock(session, f"stage/{workflow.topic.name}/{workflow.subtopic}")
+class RawStep(Runnable):
+    def run(self) -> None:
+        run_raw(self.work, self.task)
 
 
 def run_raw(work: Work, task: Task) -> None:

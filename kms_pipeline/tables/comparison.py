@@ -12,7 +12,7 @@ from kms_pipeline.tables.target import Target
 
 
 class Comparison:
-    """Is made before the undo, and asked after the replay."""
+    """Create it before the undo, and call `changed_rows` after the replay."""
 
     def __init__(self, session: Session, first_days: Mapping[Workflow, date]) -> None:
         tables = (Target(session, workflow, first, "") for workflow, first in first_days.items())
@@ -76,6 +76,6 @@ def _written(table: Target) -> str:
 
 def _hash(workflow: Workflow, columns: str) -> str:
     """Every type that raw can have is hashable as it is. A query may return others."""
-    if workflow.kind == "raw":
+    if workflow.traits.loads_delivery:
         return f"hash_record_extended(ROW({columns}), 0)"
     return f"hashtextextended(ROW({columns})::text, 0)"

@@ -1,4 +1,4 @@
-"""Raw: the rows that passed the sieve become the table's current rows."""
+"""Raw: the rows that passed the row filter become the table's current rows."""
 
 from kms_pipeline.spec.relations import Relations, listed, quote
 from kms_pipeline.tables import references

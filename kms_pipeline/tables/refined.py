@@ -3,7 +3,7 @@
 from datetime import date
 
 from kms_pipeline.spec.errors import KmsError
-from kms_pipeline.spec.relations import Relation, Relations, joined, listed, quote
+from kms_pipeline.spec.relations import Relations, joined, listed, quote
 from kms_pipeline.spec.table import Refined
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import Columns, result_columns, scratch_table
@@ -20,14 +20,12 @@ def options(workflow: Workflow) -> Refined:
 
 def changed_rows(workflow: Workflow) -> str:
     """What users know as `changed`."""
-    everything = workflow.kind == "refined" and options(workflow).refresh == "all"
+    everything = options(workflow).refresh == "all"
     return f"(SELECT * FROM {Relations.of(workflow).raw}{'' if everything else ' WHERE _data_date = :day'})"
 
 
 def derivation(workflow: Workflow) -> str | None:
-    """The query behind a refined or `sql` workflow. A Python function has none."""
-    if workflow.kind == "sql":
-        return enclosed(workflow.custom.sql or "")
+    """The query behind a refined workflow. A Python function has none."""
     refined = options(workflow)
     if refined.python:
         return None
@@ -61,23 +59,23 @@ def check_columns(workflow: Workflow, found: Columns) -> Columns:
     return columns
 
 
-def materialize(session: Session, query: str, columns: Columns, day: date) -> Relation:
-    """Runs a user's query once, for all that looks at its rows."""
-    derived = scratch_table(session, "derived", columns)
-    session.run(f"INSERT INTO {derived} SELECT {listed(columns)} FROM {query} AS _q", day=day)
-    return derived
+def materialize(target: Target, query: str, columns: Columns) -> str:
+    """Runs a user's query once, into a temporary table."""
+    derived = scratch_table(target.session, "derived", columns)
+    target.session.run(f"INSERT INTO {derived} SELECT {listed(columns)} FROM {query} AS _q", day=target.day)
+    return str(derived)
 
 
 def one_row_per_key(refined: Target, derived: str, columns: Columns) -> int:
-    """Drops identical copies and returns their number. A key with different values is the query's fault."""
+    """Drops identical copies and returns their number. A key with different values is an error in the query."""
     session, key = refined.session, listed(refined.key)
     session.run(f"SET LOCAL default_statistics_target = 5; ANALYZE {derived} ({key})")
     unnamed = " OR ".join(f"{quote(name)} IS NULL" for name in refined.key)
-    faulty = f"""
+    invalid = f"""
         SELECT concat_ws(', ', {key}), {unnamed} FROM {derived}
         GROUP BY {key} HAVING count(*) > 1 OR {unnamed} ORDER BY {key} LIMIT 1
     """
-    if not session.rows(faulty):
+    if not session.rows(invalid):
         return 0
     copies = session.run(
         f"""
@@ -87,10 +85,10 @@ def one_row_per_key(refined: Target, derived: str, columns: Columns) -> int:
             WHERE _copy > 1)
         """
     )
-    for value, is_null in session.rows(faulty):
-        fault = "a row without a key" if is_null else f"the key {value} twice, with different values"
+    for value, is_null in session.rows(invalid):
+        found = "a row without a key" if is_null else f"the key {value} twice, with different values"
         raise KmsError(
-            f"the result has {fault}. Make it return one row per {', '.join(refined.key)}; check its joins."
+            f"the result has {found}. Make it return one row per {', '.join(refined.key)}; check its joins."
         )
     return copies
 

@@ -1,4 +1,4 @@
-"""Which of the staged rows go on to raw. Each row that does not is noted with its fate."""
+"""Which of the staged rows go on to raw. Each row that does not is noted with its disposition."""
 
 from collections import Counter
 from datetime import date
@@ -15,7 +15,13 @@ from kms_pipeline.tables.stage_input import Staged
 
 Disposition = Literal["filter", "duplicate", "reject", "tombstone"]
 
-_DISPOSITIONS = {"_part": "integer", "_line": "bigint", "_fate": "text", "_column": "text", "_reason": "text"}
+_DISPOSITIONS = {
+    "_part": "integer",
+    "_line": "bigint",
+    "_disposition": "text",
+    "_column": "text",
+    "_reason": "text",
+}
 _SAME_ROW = "_f._part = _s._part AND _f._line = _s._line"
 
 
@@ -40,7 +46,7 @@ class RowFilter:
     def taken(self, disposition: Disposition) -> str:
         return f"""(
             SELECT _s.*, _column, _reason FROM {self._names.stage} AS _s
-            JOIN {self._dispositions} AS _f ON {_SAME_ROW} AND _fate = '{disposition}'
+            JOIN {self._dispositions} AS _f ON {_SAME_ROW} AND _disposition = '{disposition}'
         )"""
 
     def apply(self) -> None:
@@ -82,18 +88,18 @@ class RowFilter:
         )
         ranked = f"""(
             SELECT _part, _line, concat_ws(', ', {listed(key, "_s")}) AS _key,
-                   row_number() OVER (twins ORDER BY {order}) AS _rank, count(*) OVER twins AS _twins
+                   row_number() OVER (same_key ORDER BY {order}) AS _rank, count(*) OVER same_key AS _copies
             FROM {self.rows} AS _s
             JOIN {self._names.noted_keys} AS _k ON {joined(key, "_k", "_s")} AND _k._repeated
-            WINDOW twins AS (PARTITION BY {listed(key, "_s")})
+            WINDOW same_key AS (PARTITION BY {listed(key, "_s")})
         ) AS ranked"""
         if rule.keep == "fail":
             self._refuse_duplicates(ranked)
         elif rule.keep == "reject":
-            reason = "format('duplicate: the key %s came %s times with different values', _key, _twins)"
+            reason = "format('duplicate: the key %s came %s times with different values', _key, _copies)"
             self._note(
                 "reject",
-                f"SELECT _part, _line, 'reject', {literal(key[0])}, {reason} FROM {ranked} WHERE _twins > 1",
+                f"SELECT _part, _line, 'reject', {literal(key[0])}, {reason} FROM {ranked} WHERE _copies > 1",
             )
         else:
             self._note(
@@ -101,19 +107,19 @@ class RowFilter:
             )
 
     def _refuse_duplicates(self, ranked: str) -> None:
-        twins = self._session.rows(
-            f"SELECT _key, _part, _line FROM {ranked} WHERE _twins > 1 ORDER BY 1, 2, 3 LIMIT 2"
+        same_key = self._session.rows(
+            f"SELECT _key, _part, _line FROM {ranked} WHERE _copies > 1 ORDER BY 1, 2, 3 LIMIT 2"
         )
-        if twins:
-            places = " and ".join(f"{self._staged.files[part - 1]}:{line}" for _, part, line in twins)
+        if same_key:
+            places = " and ".join(f"{self._staged.files[part - 1]}:{line}" for _, part, line in same_key)
             raise DeliveryError(
-                f"the key {twins[0][0]} came twice with different values, at {places}, and 'duplicates' says "
+                f"the key {same_key[0][0]} came twice with different values, at {places}, and 'duplicates' says "
                 "'keep: fail'. Get a repaired file, or keep the 'last' or 'first' row."
             )
 
     def _note(self, disposition: Disposition, query: str) -> None:
-        self._dispositions = self._dispositions or scratch_table(self._session, "fates", _DISPOSITIONS)
+        self._dispositions = self._dispositions or scratch_table(self._session, "dispositions", _DISPOSITIONS)
         taken = self._session.run(f"INSERT INTO {self._dispositions} {query}", day=self._day)
         self.counts[disposition] += taken
         if taken > 100:
-            self._session.run(f"ANALYZE {self._dispositions} (_part, _line, _fate)")
+            self._session.run(f"ANALYZE {self._dispositions} (_part, _line, _disposition)")

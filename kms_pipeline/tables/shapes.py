@@ -19,8 +19,14 @@ from kms_pipeline.sql.catalog import (
 )
 from kms_pipeline.sql.layouts import derived_layouts, raw_layouts, stage_layouts, surrogate_layout
 from kms_pipeline.sql.session import LockedError, Session, StatementError
-from kms_pipeline.sql.values import literal
 from kms_pipeline.state.log import newest_loaded
+from kms_pipeline.state.shapes import (
+    forgetting_staged,
+    newest_ever_loaded,
+    newest_of_topic,
+    read_shape,
+    storing_shape,
+)
 
 _LOCK_TIMEOUT = "1s"  # Other readers queue behind a waiting ALTER for this long.
 _LOCK_TRIES = 4
@@ -53,11 +59,7 @@ class Shape:
 
 
 def stored_shape(session: Session, workflow: Workflow) -> Shape | None:
-    shape = session.value(
-        "SELECT shape FROM etl.shapes WHERE topic = :topic AND table_name = :table",
-        topic=workflow.topic.name,
-        table=workflow.subtopic,
-    )
+    shape = read_shape(session, workflow)
     return Shape(**shape) if shape else None
 
 
@@ -99,6 +101,16 @@ def reshaping(session: Session, raw: Workflow) -> list[str]:
     if raw.table.surrogate_key:
         statements += _remap(session, raw)
     return [*statements, _store(raw, _wanted_shape(session, raw, old))]
+
+
+def empty(session: Session, workflow: Workflow) -> None:
+    """Empties the tables of a raw, refined or `sql` workflow for a rebuild. Raw's also get today's shape."""
+    names = Relations.of(workflow)
+    if workflow.traits.loads_delivery:
+        apply(session, reshaping(session, workflow))
+    else:
+        tables = (names.refined, names.images(workflow.kind))
+        apply(session, [f"DELETE FROM {table}" for table in tables if stored_columns(session, table)])
 
 
 def fit_derived(session: Session, workflow: Workflow, columns: Columns) -> None:
@@ -166,13 +178,10 @@ def apply(session: Session, statements: list[str]) -> None:
 def _wanted_shape(session: Session, raw: Workflow, old: Shape | None) -> Shape:
     table = raw.table
     known = old.columns if old else dict.fromkeys(table.columns)
-    since = None
+    since: str | None = None
     if not known.keys() >= table.columns.keys():
-        since = session.value(
-            "SELECT (max(data_date) + 1)::text FROM etl.etl_log WHERE topic = :topic AND workflow = :raw AND success",
-            topic=raw.topic.name,
-            raw=raw.name,
-        )
+        newest = newest_ever_loaded(session, raw)
+        since = str(raw.topic.calendar.next(newest)) if newest else None
     computed = [name for name in table.raw_columns if name not in table.columns or table.columns[name].value]
     return Shape(
         list(table.key), table.history, computed, {name: known.get(name, since) for name in table.columns}
@@ -193,9 +202,7 @@ def _incompatible(old: Shape, new: Shape) -> list[str]:
 
 
 def _joins_too_late(session: Session, raw: Workflow, undo_days: int) -> str | None:
-    newest = session.value(
-        "SELECT max(data_date) FROM etl.etl_log WHERE topic = :t AND success", t=raw.topic.name
-    )
+    newest = newest_of_topic(session, raw)
     if not raw.enabled or not newest or raw.start >= (earliest := newest - timedelta(days=undo_days)):
         return None
     return (
@@ -206,9 +213,8 @@ def _joins_too_late(session: Session, raw: Workflow, undo_days: int) -> str | No
 
 def _restage(session: Session, raw: Workflow) -> list[str]:
     layouts = [new for new in stage_layouts(raw) if stored_columns(session, new.relation) != new.columns]
-    forget = f"DELETE FROM etl.staged WHERE topic = {literal(raw.topic.name)} AND table_name = {literal(raw.subtopic)}"
     statements = [sql for new in layouts for sql in (f"DROP TABLE IF EXISTS {new.relation}", *create(new))]
-    return [*statements, forget] if statements else []
+    return [*statements, forgetting_staged(raw)] if statements else []
 
 
 def _remap(session: Session, raw: Workflow) -> list[str]:
@@ -225,7 +231,4 @@ def _remap(session: Session, raw: Workflow) -> list[str]:
 
 
 def _store(raw: Workflow, shape: Shape) -> str:
-    return (
-        f"INSERT INTO etl.shapes VALUES ({literal(raw.topic.name)}, {literal(raw.subtopic)}, {literal(asdict(shape))}) "
-        "ON CONFLICT (topic, table_name) DO UPDATE SET shape = excluded.shape"
-    )
+    return storing_shape(raw, asdict(shape))

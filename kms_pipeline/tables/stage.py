@@ -6,22 +6,23 @@ from tempfile import TemporaryFile
 
 from kms_pipeline.spec.relations import Relation, Relations, joined, listed
 from kms_pipeline.spec.workflows import Workflow, digest
+from kms_pipeline.sql.locks import lock
 from kms_pipeline.sql.session import LockedError, Session
 from kms_pipeline.state.rejects import RejectBuffer
+from kms_pipeline.state.shapes import read_staged, write_staged
 from kms_pipeline.state.versions import InputVersion
 from kms_pipeline.storage.archive import Archive
 from kms_pipeline.tables.shapes import stored_shape
 from kms_pipeline.tables.stage_input import CopyInput, Staged, parse_delivery
 
 
+def lock_stage(session: Session, workflow: Workflow) -> None:
+    lock(session, f"stage/{workflow.topic.name}/{workflow.subtopic}")
+
+
 def held(session: Session, stage: Workflow, day: date, version: InputVersion) -> Staged | None:
-    """What stage holds, if that is this delivery, whole."""
-    facts = session.value(
-        "SELECT facts FROM etl.staged WHERE topic = :topic AND table_name = :table AND token = :token",
-        topic=stage.topic.name,
-        table=stage.subtopic,
-        token=_token(stage, day, version),
-    )
+    """Describes the stage table's rows if they are this whole delivery."""
+    facts = read_staged(session, stage, _token(stage, day, version))
     return Staged(**facts) if facts and facts["rows"] == _count(session, Relations.of(stage).stage) else None
 
 
@@ -55,16 +56,7 @@ def load_stage(
                     f"COPY {names.noted_keys} ({listed(table.key)}) FROM STDIN (FORMAT csv)", rejected_keys
                 )
             _drop_identical(session, stage, staged)
-    session.run(
-        """
-        INSERT INTO etl.staged VALUES (:topic, :table, :token, :facts)
-        ON CONFLICT (topic, table_name) DO UPDATE SET (token, facts) = (excluded.token, excluded.facts)
-        """,
-        topic=stage.topic.name,
-        table=stage.subtopic,
-        token=_token(stage, day, version),
-        facts=asdict(staged),
-    )
+    write_staged(session, stage, _token(stage, day, version), asdict(staged))
     return staged
 
 
@@ -103,7 +95,7 @@ def _drop_identical(session: Session, stage: Workflow, staged: Staged) -> None:
 
 
 def _empty(session: Session, relation: Relation) -> bool:
-    """True if it could truncate. Someone who keeps the table open, such as a backup, must not stop the night."""
+    """Returns whether it could truncate. A reader that keeps the table open must not stop the load."""
     try:
         with session.transaction():
             session.run(f"LOCK {relation} NOWAIT")

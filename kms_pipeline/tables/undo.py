@@ -18,11 +18,13 @@ def undo(session: Session, first_days: Mapping[Workflow, date]) -> None:
         if not table.columns:
             continue
         undone = "_data_date >= :day"
-        makers = workflow.topic.embryo_makers(workflow.subtopic) if workflow.kind == "raw" else []
+        makers = workflow.topic.embryo_makers(workflow.subtopic) if workflow.traits.loads_delivery else []
         if makers:
             # An embryo is the work of the tables that refer to it, which come later in the day.
             made = min(
-                day for other, day in first_days.items() if other.kind == "raw" and other.subtopic in makers
+                day
+                for other, day in first_days.items()
+                if other.traits.loads_delivery and other.subtopic in makers
             )
             undone = f"_data_date >= '{made}' AND (_data_date >= :day OR _embryo IS TRUE)"
         session.run(f"DELETE FROM {table.relation} WHERE {undone}", day=first)
@@ -36,7 +38,7 @@ def undo(session: Session, first_days: Mapping[Workflow, date]) -> None:
                 """,
                 day=first,
             )
-        if workflow.kind == "raw" and workflow.table.history:
+        if workflow.traits.loads_delivery and workflow.table.history:
             undo_history(session, workflow, first)
 
 

@@ -1,0 +1,72 @@
+"""A refined step: expressions, a query or a function derive rows from those that raw has changed."""
+
+import threading
+import traceback
+from concurrent.futures import Future, wait
+
+from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.relations import Relations
+from kms_pipeline.sql.catalog import Columns, scratch_table, stored_columns
+from kms_pipeline.sql.layouts import BOOKKEEPING
+from kms_pipeline.steps.findings import DayRows, check_findings, note_findings, own_metrics
+from kms_pipeline.steps.query import DerivedStep
+from kms_pipeline.tables import refined
+from kms_pipeline.tables.shapes import fit_derived
+from kms_pipeline.tables.target import Target
+from kms_pipeline.usercode.commands import POLL_SECONDS
+from kms_pipeline.usercode.functions import describe_exception, load_function
+
+
+class RefinedStep(DerivedStep):
+    @property
+    def query(self) -> str | None:
+        return refined.derivation(self.workflow)
+
+    def run(self) -> None:
+        session, task, workflow, day = self.session, self.task, self.workflow, self.day
+        query, options = self.query, refined.options(workflow)
+        if query:
+            columns = refined.derived_columns(session, workflow, query, day)
+            rows = None if options.sql else query
+        else:
+            rows, columns = self._call_function(options.python or "")
+            fit_derived(session, workflow, columns)
+        target = Target(session, workflow, day, self.work.run_id, undone=task.after_undo)
+        rows = rows or refined.materialize(target, query or "", columns)
+        complete = not options.sql and not options.python
+        copies = refined.one_row_per_key(target, rows, columns) if target.key and not complete else 0
+        refined.write_refined(target, rows, columns, complete=complete)
+        derived = DayRows(session, workflow, day, workflow.subtopic, refined.delivered(target, rows))
+        task.metrics = target.metrics(recount=task.recount, duplicate=copies) | own_metrics(derived)
+        found = {
+            name: note_findings(derived, name, rule, task.buffer) for name, rule in workflow.rules.items()
+        }
+        if not task.accepted:
+            check_findings(workflow, found)
+
+    def _call_function(self, name: str) -> tuple[str | None, Columns]:
+        """Returns a temporary table with the rows that the function makes of the changed ones."""
+        from kms_pipeline.tables import frames
+
+        session, root = self.session, self.work.project.root
+        changed = frames.read_changed(session, *self.task.step)
+        stored = stored_columns(session, Relations.of(self.workflow).refined)
+        if changed.empty and stored:
+            columns = {column: type_ for column, type_ in stored.items() if column not in BOOKKEEPING}
+            return str(scratch_table(session, "derived", columns)), columns
+        function = load_function(name, root)
+        result: Future[object] = Future()
+
+        def call() -> None:
+            try:
+                result.set_result(function(changed.copy()))
+            except BaseException as error:
+                message = describe_exception(name, error, root)
+                result.set_exception(KmsError(message, details=traceback.format_exc()))
+
+        # Its result enters the step's transaction, so it runs in this process. After a timeout it is abandoned.
+        threading.Thread(target=call, daemon=True).start()
+        while not wait([result], POLL_SECONDS).done:
+            session.check_interruption()
+        derived, columns = frames.store_result(session, self.workflow, changed, result.result())
+        return str(derived), columns
