@@ -2,26 +2,27 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from kms_pipeline.spec.errors import UsageError
-from kms_pipeline.spec.options import OptionError, Place
-from kms_pipeline.spec.secrets import conceal, conceal_passwords
+from kms_pipeline.spec.errors import SpecError, SpecProblem
+from kms_pipeline.spec.options import Place
+from kms_pipeline.spec.secrets import conceal, conceal_passwords, conceal_variable
+from kms_pipeline.spec.validation import MAX_ERRORS, Validation, WrongOption
 
 MAX_BYTES = 5_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 500_000  # with every alias written out
 MAX_CHARACTERS = 20_000_000  # likewise
 
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
-_SECRET_NAME = re.compile(r"(?i)password|passwd|secret|token|api_?key")
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-((?:[^{}]|\{[^{}]*\})*+))?\}")
 
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
 
 class Document:
@@ -30,24 +31,39 @@ class Document:
         self._root = root
         self._lines: dict[Place, int] = {(): 1}
         self._values = self._characters = 0
+        self._repeated: list[SpecProblem] = []
         node = self._compose(path)
         self.data: Any = (node and self._plain(node, ())) or {}
 
-    def error(self, place: Place, message: str) -> UsageError:
+    def error(self, place: Place, message: str) -> SpecError:
         while place not in self._lines:
             place = place[:-1]
-        return UsageError(f"{self.name}:{self._lines[place]}: {message}")
+        return self._error_at(self._lines[place], message)
 
     def validate(self, model: type[M]) -> M:
-        try:
-            return model.model_validate(self._expand(self.data, ()), context={"root": self._root})
-        except ValidationError as invalid:
-            raise self._explain(invalid.errors()[0]) from None
+        return self.build(model, lambda options: options)
+
+    def build(self, model: type[M], finish: Callable[[M], T]) -> T:
+        """Validates the file and passes it to `finish`, which may raise OptionError. Raises all errors at once."""
+        unset: list[WrongOption] = []
+        validation = Validation(
+            self._expand(self.data, (), unset),
+            lambda data: finish(model.model_validate(data, context={"root": self._root})),
+            unset,
+        )
+        problems = [self.error(wrong.place, wrong.message).problems[0] for wrong in validation.errors]
+        if validation.result is None or self._repeated:
+            found = sorted(dict.fromkeys([*self._repeated, *problems]), key=lambda problem: problem.line or 0)
+            raise SpecError(found[:MAX_ERRORS])
+        return validation.result
+
+    def _error_at(self, line: int | None, message: str) -> SpecError:
+        return SpecError([SpecProblem(self.name, line, message)])
 
     def _compose(self, path: Path) -> yaml.Node | None:
         try:
             if path.stat().st_size > MAX_BYTES:
-                raise UsageError(f"{self.name}: larger than {MAX_BYTES:,} bytes. Split the topic.")
+                raise self._error_at(None, f"larger than {MAX_BYTES:,} bytes. Split the topic.")
             content = path.read_bytes()
             loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
             self._check_depth(yaml.parse(content, Loader=loader))
@@ -55,12 +71,13 @@ class Document:
             return node
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise UsageError(
-                f"{self.name}:{line}: not valid YAML: {error.problem}. "
-                "Check the indentation, and quote values that hold '{', '[', '*' or ': '."
+            raise self._error_at(
+                line,
+                f"not valid YAML: {error.problem}. "
+                "Check the indentation, and quote values that hold '{', '[', '*' or ': '.",
             ) from None
         except (yaml.YAMLError, OSError) as error:
-            raise UsageError(f"{self.name}: cannot be read as UTF-8 YAML: {error}") from None
+            raise self._error_at(None, f"cannot be read as UTF-8 YAML: {error}") from None
 
     def _check_depth(self, events: Iterator[yaml.Event]) -> None:
         """Composing recurses, so the depth is checked on the flat stream of events first."""
@@ -95,68 +112,45 @@ class Document:
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
-                raise UsageError(f"{self.name}:{line}: quote a value that starts with '{{' or '['")
+                raise self._error_at(line, "quote a value that starts with '{' or '['")
             if key.value == "<<":
                 for base in reversed(value.value if isinstance(value, yaml.SequenceNode) else [value]):
                     if not isinstance(base, yaml.MappingNode):
-                        raise UsageError(f"{self.name}:{line}: '<<' merges mappings only")
+                        raise self._error_at(line, "'<<' merges mappings only")
                     merged |= self._plain(base, place, depth)
             elif key.value in own:
-                raise UsageError(f"{self.name}:{line}: '{key.value}' is given twice. Remove one.")
+                self._repeated += self._error_at(line, f"'{key.value}' is given twice. Remove one.").problems
             else:
                 self._lines[(*place, key.value)] = line
                 own[key.value] = self._plain(value, (*place, key.value), depth)
         return merged | own
 
-    def _expand(self, value: Any, place: Place) -> Any:
+    def _expand(self, value: Any, place: Place, unset: list[WrongOption]) -> Any:
+        """Returns a copy with the environment's variables filled in."""
         if isinstance(value, dict):
-            return {key: self._expand(item, (*place, key)) for key, item in value.items()}
+            return {key: self._expand(item, (*place, key), unset) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._expand(item, (*place, index)) for index, item in enumerate(value)]
+            return [self._expand(item, (*place, index), unset) for index, item in enumerate(value)]
         if value is None:
             return None
-        text = _VARIABLE.sub(lambda match: self._variable(match, place), value)
+        text = _VARIABLE.sub(lambda match: _variable(match, place, unset), value)
         if "://" in text:
             conceal_passwords(text)
             if "notify" in place[:1]:
                 conceal(text)
         return text
 
-    def _variable(self, match: re.Match[str], place: Place) -> str:
-        escaped, name = match.groups()
-        if escaped:
-            return match[0][1:]
-        if name not in os.environ:
-            raise self.error(
-                place,
-                f"the environment variable {name} is not set. Set it, or write $${{{name}}} for the text.",
-            )
-        if _SECRET_NAME.search(name):
-            conceal(os.environ[name])
-        return os.environ[name]
 
-    def _explain(self, error: Mapping[str, Any]) -> UsageError:
-        place: Place = tuple(part for part in error["loc"] if part != "[key]")
-        cause = error.get("ctx", {}).get("error")
-        if isinstance(cause, OptionError):
-            return self.error((*place, *cause.place), str(cause))
-        option = next((part for part in reversed(place) if isinstance(part, str)), "the file")
-        if error["type"] == "missing":
-            return self.error(place, f"the option '{option}' is missing")
-        if cause:
-            return self.error(place, f"{option}: {cause}")
-        wanted = _WANTED.get(error["type"]) or error["msg"].replace("Input should", "should")
-        given = f", not '{error['input']}'" if isinstance(error["input"], str) else ""
-        return self.error(place, f"{option}: {wanted}{given}")
-
-
-_WANTED = {
-    "model_type": "should be a mapping of options",
-    "dict_type": "should be a mapping",
-    "tuple_type": "should be a list",
-    "string_type": "should be one text value",
-    "too_short": "should not be empty",
-    "bool_parsing": "should be true or false",
-    "int_parsing": "should be a whole number",
-    "float_parsing": "should be a number",
-}
+def _variable(match: re.Match[str], place: Place, unset: list[WrongOption]) -> str:
+    escaped, name, default = match.groups()
+    if escaped:
+        return match[0][1:]
+    if default is not None and name.startswith("KMS_") and "command" in place:
+        return match[0]  # A run sets these for its command, so they are left to the command's shell.
+    value = os.environ.get(name) if default is None else os.environ.get(name) or default
+    if value is None:
+        remedy = f"Set it, or write $${{{name}}} for the text."
+        unset.append(WrongOption(place, f"the environment variable {name} is not set. {remedy}"))
+        return match[0]
+    conceal_variable(name, value)
+    return value

@@ -1,6 +1,7 @@
 """The errors that are expected. Each is shown as one message, never as a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 
 from kms_pipeline.spec.secrets import redact
@@ -23,6 +24,27 @@ class UsageError(KmsError):
     """A wrong call or spec."""
 
     exit_status = 2
+
+
+@dataclass(frozen=True)
+class SpecProblem:
+    file: str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{f':{self.line}' if self.line else ''}: {self.message}"
+
+
+class SpecError(UsageError):
+    """All errors that were found in a project's files, one on each line."""
+
+    def __init__(self, problems: Sequence[SpecProblem]) -> None:
+        self.problems = [SpecProblem(one.file, one.line, redact(one.message)) for one in problems]
+        super().__init__("\n".join(map(str, self.problems)))
+
+    def __reduce__(self) -> tuple[type["SpecError"], tuple[list[SpecProblem]]]:
+        return SpecError, (self.problems,)
 
 
 class DeliveryError(KmsError):

@@ -1,6 +1,8 @@
 """A project: its settings and its topics."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,10 +10,10 @@ from typing import Literal
 from pydantic import Field
 
 from kms_pipeline.spec.document import Document
-from kms_pipeline.spec.errors import UsageError, suggestion
+from kms_pipeline.spec.errors import SpecError, SpecProblem, UsageError, suggestion
 from kms_pipeline.spec.hub import Hub
 from kms_pipeline.spec.options import Many, OptionError, Options
-from kms_pipeline.spec.secrets import conceal_passwords
+from kms_pipeline.spec.secrets import conceal_environment, conceal_passwords
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Graph, Workflow, in_order
 
@@ -68,6 +70,7 @@ def project_root(given: str | os.PathLike[str] | None = None) -> Path:
 
 
 def load_settings(root: Path) -> Settings:
+    conceal_environment()
     url = os.environ.get("KMS_WAREHOUSE_URL")
     settings = Settings()
     if (root / "kms.yaml").exists():
@@ -88,29 +91,61 @@ def load_project(given: str | os.PathLike[str] | None = None) -> Project:
             f"{root} is no project: it has neither topics/ nor kms.yaml. "
             "Name one with --project, start one with 'kms init', or try 'kms demo'."
         )
-    settings = load_settings(root)
-    graphs: dict[str, Graph] = {}
-    documents: dict[str, Document] = {}
-    for path in sorted((root / "topics").glob("[!.]*")):
-        if path.suffix.lower() not in (".yaml", ".yml"):
-            continue
-        document = Document(path, root)
-        topic = document.validate(Topic)
-        if topic.name in graphs:
-            raise document.error(
-                ("topic",), f"the topic '{topic.name}' is in {documents[topic.name].name} too"
-            )
-        try:
-            graphs[topic.name] = Graph(topic)
-        except OptionError as error:
-            raise document.error(error.place, str(error)) from None
-        documents[topic.name] = document
-    for name, graph in graphs.items():
-        for other in graph.topic.after:
-            if other not in graphs:
-                raise documents[name].error(("after",), f"no topic '{other}'.{suggestion(other, graphs)}")
+    problems: list[SpecProblem] = []
+    settings = Settings()
+    with _collected(problems):
+        settings = load_settings(root)
+    graphs = _load_topics(root, problems)
     try:
-        order = in_order({name: graph.topic.after for name, graph in graphs.items()}, "topics")
+        after = {name: [one for one in graph.topic.after if one in graphs] for name, graph in graphs.items()}
+        order = in_order(after, "topics")
     except OptionError as error:
-        raise UsageError(f"topics/: {error}") from None
+        problems.append(SpecProblem("topics/", None, str(error)))
+    if problems:
+        raise SpecError(sorted(problems, key=lambda problem: (problem.file, problem.line or 0)))
     return Project(root, settings, {name: graphs[name] for name in order})
+
+
+def _load_topics(root: Path, problems: list[SpecProblem]) -> dict[str, Graph]:
+    """Returns the topics that are valid, and adds the errors of the others to `problems`."""
+    paths = sorted(path for path in root.glob("topics/[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
+    documents: list[Document] = []
+    graphs: dict[str, Graph] = {}
+    sources: dict[str, Document] = {}
+    for path in paths:
+        with _collected(problems):
+            documents.append(document := Document(path, root))
+            graph = document.build(Topic, Graph)
+            name = graph.topic.name
+            if name in graphs:
+                raise document.error(("topic",), f"the topic '{name}' is in {sources[name].name} too")
+            graphs[name], sources[name] = graph, document
+    if len(documents) == len(paths):  # Else the topic that `after` names may be in a file that is unreadable.
+        problems += _unknown_topics(documents, graphs, sources)
+    return graphs
+
+
+def _unknown_topics(
+    documents: list[Document], graphs: dict[str, Graph], sources: dict[str, Document]
+) -> Iterator[SpecProblem]:
+    """A file with other errors has no graph, so its `topic` and `after` are taken as they are written."""
+    afters = {sources[name]: graph.topic.after for name, graph in graphs.items()}
+    known = set(graphs)
+    for document in documents:
+        if document not in afters and isinstance(document.data, dict):
+            known.add(str(document.data.get("topic")))
+            after = document.data.get("after")
+            written = after if isinstance(after, list) else [after]
+            afters[document] = tuple(name for name in written if isinstance(name, str) and "$" not in name)
+    for document, names in afters.items():
+        for name in names:
+            if name not in known:
+                yield from document.error(("after",), f"no topic '{name}'.{suggestion(name, known)}").problems
+
+
+@contextmanager
+def _collected(problems: list[SpecProblem]) -> Iterator[None]:
+    try:
+        yield
+    except SpecError as error:
+        problems += error.problems
