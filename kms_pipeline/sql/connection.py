@@ -2,8 +2,9 @@
 
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -20,11 +21,15 @@ if TYPE_CHECKING:  # The child process of a `python` workflow connects without r
 
 OLDEST_SERVER = 15
 
+# What a server, a database or a role may have set otherwise. Only a workflow's `timeout` limits its time.
 # A killed client must free its locks soon, and an idle one must keep them.
 _ON_CONNECT = """
-    SET client_encoding = 'UTF8'; SET standard_conforming_strings = on;
-    SET DateStyle = 'ISO, YMD'; SET TimeZone = 'UTC'; SET extra_float_digits = 1;
+    SET statement_timeout = 0; SET lock_timeout = 0;
     SET idle_session_timeout = 0; SET idle_in_transaction_session_timeout = 0;
+    SET standard_conforming_strings = on;
+    SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET TimeZone = 'UTC'; SET extra_float_digits = 1;
+    SET array_nulls = on; SET transform_null_equals = off; SET quote_all_identifiers = off;
+    SET default_transaction_isolation = 'read committed';
     SET tcp_keepalives_idle = 60; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 6;
     SET client_min_messages = error; SET jit = off;
     DO $$ BEGIN
@@ -33,6 +38,10 @@ _ON_CONNECT = """
     END $$
 """
 _CONNECT_DEFAULTS = {"connect_timeout": "10", "application_name": "kms", "keepalives_idle": "60"}
+_POOLER_PROBES = 4
+
+_unshared: set[str] = set()
+"""The servers that were seen to keep a session for each connection, so that each is probed once."""
 
 
 def driver_url(text: str) -> URL:
@@ -56,14 +65,15 @@ def driver_url(text: str) -> URL:
 def engine_for(text: str) -> Engine:
     url = driver_url(text)
     engine = create_engine(
-        url.update_query_dict({**_CONNECT_DEFAULTS, **url.query}),
+        # The driver reads the encoding when it connects, and would not notice a later SET.
+        url.update_query_dict({**_CONNECT_DEFAULTS, **url.query, "client_encoding": "UTF8"}),
         isolation_level="AUTOCOMMIT",
         pool_pre_ping=True,
         pool_use_lifo=True,
         max_overflow=-1,
         use_native_hstore=False,
     )
-    event.listen(engine, "connect", _set_up)
+    event.listen(engine, "do_connect", _connect_driver)
     return engine
 
 
@@ -118,9 +128,48 @@ class Warehouse:
             ) from None
 
 
-def _set_up(driver: Any, _record: object) -> None:
-    if driver.server_version < OLDEST_SERVER * 10_000:
-        raise KmsError(f"The warehouse needs PostgreSQL {OLDEST_SERVER} or newer.")
-    driver.autocommit = True
+def _connect_driver(dialect: Any, _record: object, arguments: list[Any], options: dict[str, Any]) -> Any:
+    connect = partial(dialect.connect, *arguments, **options)
+    with ExitStack() as on_error:
+        driver = on_error.enter_context(closing(connect()))
+        driver.autocommit = True
+        if driver.server_version < OLDEST_SERVER * 10_000:
+            raise KmsError(f"The warehouse needs PostgreSQL {OLDEST_SERVER} or newer.")
+        if driver.dsn not in _unshared:
+            _refuse_shared_sessions(driver, connect)
+            _unshared.add(driver.dsn)
+        newer_settings = "SET transaction_timeout = 0;" if driver.server_version >= 170_000 else ""
+        with driver.cursor() as cursor:
+            cursor.execute(newer_settings + _ON_CONNECT)
+        on_error.pop_all()
+        return driver
+
+
+def _refuse_shared_sessions(driver: Any, connect: Callable[[], Any]) -> None:
+    """A pooler in transaction mode would hand a topic's lock and these settings to other clients.
+
+    A pooler shows itself by announcing a process id that is not the server's. It is in that mode if two
+    connections meet one server process, or one connection meets two.
+    """
+    first = _server_process(driver)
+    if first == driver.info.backend_pid:
+        return
+    with closing(connect()) as other:
+        other.autocommit = True
+        second = _server_process(other)
+        is_shared = first == second or any(
+            (_server_process(driver), _server_process(other)) != (first, second)
+            for _ in range(_POOLER_PROBES)
+        )
+    if is_shared:
+        raise KmsError(
+            "The warehouse's URL leads to a connection pooler in transaction or statement mode, where the locks "
+            "that keep loads in order do not hold. Connect to PostgreSQL directly, or set pool_mode = session "
+            "for this database or user."
+        )
+
+
+def _server_process(driver: Any) -> int:
     with driver.cursor() as cursor:
-        cursor.execute(_ON_CONNECT)
+        cursor.execute("SELECT pg_backend_pid()")
+        return int(cursor.fetchone()[0])

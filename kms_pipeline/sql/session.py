@@ -1,12 +1,14 @@
 """One connection: statements, transactions, time limits, and the translation of the server's errors."""
 
+import re
 import threading
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 import psycopg2
-from psycopg2.errorcodes import LOCK_NOT_AVAILABLE
+from psycopg2 import errorcodes as codes
 from psycopg2.extensions import connection as DriverConnection
 from psycopg2.extensions import cursor as DriverCursor
 from sqlalchemy import Connection
@@ -16,6 +18,12 @@ from kms_pipeline.sql.values import bind, literal
 
 # Connection, read-only server, rollback, resources, operator intervention, system error.
 _TRANSIENT = ("08", "25006", "40", "53", "57", "58")
+_ENCODING_ERRORS = (
+    codes.UNTRANSLATABLE_CHARACTER,
+    codes.CHARACTER_NOT_IN_REPERTOIRE,
+    codes.STRING_DATA_RIGHT_TRUNCATION,
+    codes.FEATURE_NOT_SUPPORTED,
+)
 
 
 class StatementError(KmsError):
@@ -75,7 +83,7 @@ class Session:
                 yield cursor
         except psycopg2.Error as error:
             self.check_interruption()
-            raise _translated(error) from error
+            raise _translated(error, self._driver) from error
 
     @contextmanager
     def transaction(self, *, keep: bool = True) -> Iterator[None]:
@@ -136,12 +144,37 @@ def _bound(sql: str, values: dict[str, object]) -> str:
     return bind(sql, {name: literal(value) for name, value in values.items()}) if values else sql
 
 
-def _translated(error: psycopg2.Error) -> KmsError:
+def _translated(error: psycopg2.Error, driver: DriverConnection) -> KmsError:
     parts = [error.diag.message_primary or " ".join(str(error).split())]
     parts += [part for part in (error.diag.message_detail, error.diag.message_hint) if part]
     message = ". ".join(part.rstrip(".") for part in parts)
     if error.pgcode is None and not isinstance(error, psycopg2.ProgrammingError):
         return TransientError(f"the connection to the warehouse was lost: {message}")
-    if error.pgcode == LOCK_NOT_AVAILABLE:
+    if error.pgcode == codes.LOCK_NOT_AVAILABLE:
         return LockedError(message)
+    if error.pgcode == codes.READ_ONLY_SQL_TRANSACTION:
+        message += (
+            ". The server is a standby, or default_transaction_read_only is on for the role or database"
+        )
+    if (
+        error.pgcode in _ENCODING_ERRORS
+        and (encoding := driver.get_parameter_status("server_encoding")) != "UTF8"
+    ):
+        message = _with_encoding(message, error.pgcode, str(encoding))
     return (TransientError if (error.pgcode or "").startswith(_TRANSIENT) else StatementError)(message)
+
+
+def _with_encoding(message: str, code: str, encoding: str) -> str:
+    """Names the cause if it is the database's encoding. The message is ASCII, so that the log can store it."""
+    remedy = "Use a database that was created with ENCODING 'UTF8'"
+    if found := re.search(r"((?:0x[0-9a-f]{2} )+).*UTF8", message):
+        character = bytes.fromhex(found[1].replace("0x", "")).decode(errors="replace")[0]
+        name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
+        return f"the database's encoding is {encoding}, which cannot store the character {name}. {remedy}"
+    if code == codes.STRING_DATA_RIGHT_TRUNCATION and encoding == "SQL_ASCII":
+        return f"{message}. The database's encoding is {encoding}, in which a length counts bytes. {remedy}"
+    if code == codes.STRING_DATA_RIGHT_TRUNCATION or (
+        code == codes.FEATURE_NOT_SUPPORTED and "UTF8" not in message
+    ):
+        return message
+    return f"{message}. The database's encoding is {encoding}. {remedy}"
