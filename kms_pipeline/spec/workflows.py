@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -11,8 +11,10 @@ from typing import Any
 
 from kms_pipeline.spec.errors import suggestion
 from kms_pipeline.spec.kinds import KINDS, Kind, dump
+from kms_pipeline.spec.links import Link, links_of
 from kms_pipeline.spec.options import OptionError
 from kms_pipeline.spec.quality import Anomalies, Bound, Rule
+from kms_pipeline.spec.reads import order_by_reads, other_topics_read
 from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.topic import Custom, Topic
 
@@ -32,6 +34,8 @@ class Workflow:
     rules: Mapping[str, Rule] = field(default_factory=dict, repr=False)
     metrics: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The user's own metrics: a name and an SQL aggregate."""
+    links: tuple[Link, ...] = field(default=(), repr=False)
+    """The references of a raw workflow's table."""
 
     @property
     def kind(self) -> str:
@@ -53,6 +57,11 @@ class Workflow:
     @property
     def is_undoable(self) -> bool:
         return self.traits.is_undoable
+
+    @property
+    def works_when_idle(self) -> bool:
+        """Whether changes of other tables give it work in a period in which its own table has no delivery."""
+        return False
 
     @property
     def repeats(self) -> bool:
@@ -112,15 +121,24 @@ def in_order(depends_on: Mapping[str, Sequence[str]], what: str) -> list[str]:
 class Graph(Mapping[str, Workflow]):
     """A topic's workflows by name, dependencies first."""
 
-    def __init__(self, topic: Topic) -> None:
+    def __init__(self, topic: Topic, topics: Mapping[str, Topic] | None = None) -> None:
+        """Without the project's `topics`, whatever concerns another topic is left out."""
         self.topic = topic
-        found = {workflow.name: workflow for workflow in _workflows(topic)}
-        order = in_order({name: workflow.depends_on for name, workflow in found.items()}, "workflows")
-        self._workflows = {name: found[name] for name in order}
+        found = {workflow.name: workflow for workflow in _workflows(topic, topics)}
+        depends_on = {name: list(workflow.depends_on) for name, workflow in found.items()}
+        remarks = order_by_reads(topic, depends_on) + [
+            f"{topic.name}/{reader} reads {table}, but the topic {table.topic} has to run after {topic.name}. "
+            "It sees whatever that table holds at the time. Move the query to a topic that runs after both."
+            for reader, table in other_topics_read(topic, topics or {})
+        ]
+        self.remarks = list(dict.fromkeys(remarks))
+        """Sentences about what the spec allows, but may not do what its author expects."""
+        order = in_order(depends_on, "workflows")
+        self._workflows = {name: replace(found[name], depends_on=tuple(depends_on[name])) for name in order}
         self.position = {name: index for index, name in enumerate(order)}
         self.upstream: dict[str, set[str]] = {}
         for name in order:
-            direct = found[name].depends_on
+            direct = depends_on[name]
             self.upstream[name] = set(direct).union(*(self.upstream[other] for other in direct))
         self._groups = self._tie()
         for name in topic.tables:
@@ -182,7 +200,7 @@ class Graph(Mapping[str, Workflow]):
                 )
 
 
-def _workflows(topic: Topic) -> Iterator[Workflow]:
+def _workflows(topic: Topic, topics: Mapping[str, Topic] | None) -> Iterator[Workflow]:
     layers = {name: ("stage", "raw", "refined")[: 3 if t.refined else 2] for name, t in topic.tables.items()}
     names = [f"{layer}/{table}" for table in layers for layer in layers[table]] + list(topic.workflows)
 
@@ -205,12 +223,13 @@ def _workflows(topic: Topic) -> Iterator[Workflow]:
 
     for name, table in topic.tables.items():
         stage, raw, refined = f"stage/{name}", f"raw/{name}", f"refined/{name}"
+        links = links_of(topic, name, topics)
         # A hub filters a row by the row that it references, which must have come by then.
         parents = [f"stage/{r.table}" for r in table.references.values()] if topic.hub_of(table) else []
         yield workflow(stage, "stage", name, known(table.depends_on, "tables", name) + parents, table)
         needs = [stage, *(f"raw/{reference.table}" for reference in table.references.values())]
         needs += [other for other in of_rules(table.rules, "tables", name) if other != raw]
-        yield workflow(raw, "raw", name, needs, table, rules=table.rules, metrics=table.metrics)
+        yield workflow(raw, "raw", name, needs, table, rules=table.rules, metrics=table.metrics, links=links)
         if table.refined:
             needs = [raw, *(f"raw/{maker}" for maker in topic.embryo_makers(name))]
             needs += known(table.refined.depends_on, "tables", name, "refined")
