@@ -1,36 +1,58 @@
 """A delivery that is a query on another database."""
 
 import re
-import tempfile
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import psycopg2.extensions
-from sqlalchemy import URL, Connection, NullPool, create_engine, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, SQLAlchemyError
+from sqlalchemy import URL, Connection, CursorResult, NullPool, create_engine, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
-from kms_pipeline.sources.row_file import ENDING, write_rows
+from kms_pipeline.sources.dialects import Dialect, Postgres, Rows, Sqlite
+from kms_pipeline.sources.mysql import Mysql
+from kms_pipeline.sources.row_file import BATCH_ROWS, temporary_row_file, write_rows
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.secrets import conceal_passwords
+from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.sql.connection import driver_url
-from kms_pipeline.sql.values import bind, literal
+from kms_pipeline.sql.values import bind
 from kms_pipeline.state.versions import Part
 from kms_pipeline.storage.archive import Archive
 
-BATCH_ROWS = 20_000
+CHECK_SECONDS = 30
 
-_POSTGRES_DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "60", "application_name": "kms"}
+_DIALECTS: dict[str, type[Dialect]] = {
+    "postgresql": Postgres,
+    "sqlite": Sqlite,
+    "mysql": Mysql,
+    "mariadb": Mysql,
+}
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "60",
+    "application_name": "kms",
+    "client_encoding": "UTF8",
+}
 # Drivers give a refused login no class of its own.
 _REFUSED = re.compile(
-    r"(?i)authentication failed|no password|access denied|login failed|does not exist|pg_hba"
+    r"(?i)authentication failed|no password|access denied|login failed|does not exist|unknown database|pg_hba"
 )
+_SERVER_LIMITS = {
+    "statement timeout": "statement_timeout",
+    "lock timeout": "lock_timeout",
+    "idle-in-transaction timeout": "idle_in_transaction_session_timeout",
+    "transaction timeout": "transaction_timeout",
+    "max_statement_time": "max_statement_time",
+    "maximum statement execution time": "max_execution_time",
+}
+_IS_SELECT = re.compile(r"(?is)(?:\s|\(|--[^\n]*|/\*.*?\*/)*+(select|with)\b")
 _PLACEHOLDERS = {
     "qmark": "?",
     "format": "%s",
@@ -42,32 +64,62 @@ _PLACEHOLDERS = {
 
 
 def fetch(project: Project, topic: Topic, table_name: str, day: date, timeout: float | None) -> Part:
-    """Archives the query's rows for this day. Nothing that the query writes is committed."""
-    query = topic.tables[table_name].query
-    assert query
-    place = f"The query of {topic.name}/{table_name}"
-    try:
-        with tempfile.TemporaryDirectory(prefix="kms-") as folder:
-            file = Path(folder, f"{table_name}_{day}{ENDING}")
-            with (
-                _connect(query.url, project.root, place) as connection,
-                _limited(connection, timeout) as late,
-            ):
-                try:
-                    _stream(connection, query.sql, topic, day, file, late)
-                except (SQLAlchemyError, ValueError) as error:
-                    if not late.is_set():
-                        raise _explain(error, place) from None
-                if late.is_set():
-                    raise TransientError(
-                        f"{place} took more than {timeout:g} seconds. Speed it up, or raise 'timeout'."
-                    )
-            return Archive(project).store_file(topic.name, table_name, day, str(file))
-    except OSError as error:
-        raise TransientError(
-            f"{place}: cannot keep its rows in {tempfile.gettempdir()}: {error.strerror or error}. "
-            "Make room there, or name another folder in TMPDIR."
-        ) from None
+    """Archives the query's rows for this period. Nothing that the query writes is committed."""
+    table, place = topic.tables[table_name], f"The query of {topic.name}/{table_name}"
+    option, sql = _statement(topic, table, day)
+    with temporary_row_file(table_name, day, place) as file:
+        with _session(project, topic, table, day, place, option, timeout) as (dialect, late):
+            result = _execute(dialect, sql)
+            try:
+                write_rows(file, list(result.keys()), _batches(dialect, result, late))
+            finally:
+                dialect.stop_reading(result)
+        return Archive(project).store_file(topic.name, table_name, day, str(file))
+
+
+def check(project: Project, topic: Topic, table_name: str) -> None:
+    """Connects, and lets the database plan the table's queries, which finds wrong names and missing rights."""
+    table, place = topic.tables[table_name], f"The query of {topic.name}/{table_name}"
+    first = _first_period(topic, table)
+    for option, sql in dict(
+        _statement(topic, table, day) for day in (first, topic.calendar.next(first))
+    ).items():
+        with _session(project, topic, table, first, place, option, CHECK_SECONDS) as (dialect, _):
+            if dialect.can_explain and _IS_SELECT.match(sql):
+                _execute(dialect, f"EXPLAIN {sql}", stream=False).close()
+
+
+def _statement(topic: Topic, table: Table, day: date) -> tuple[str, str]:
+    """The option that holds the period's SQL, and that SQL."""
+    assert table.query
+    return "sql", table.query.sql
+
+
+def _first_period(topic: Topic, table: Table) -> date:
+    period = topic.calendar.period(max(topic.start, table.start or topic.start))
+    while topic.is_day_off(table, period):
+        period = topic.calendar.next(period)
+    return period
+
+
+@contextmanager
+def _session(
+    project: Project, topic: Topic, table: Table, day: date, place: str, option: str, timeout: float | None
+) -> Iterator[tuple[Dialect, threading.Event]]:
+    """Yields a prepared session, and an event that is set when the time is up. Translates its errors."""
+    assert table.query
+    with _connect(table.query.url, project.root, place) as connection:
+        dialect = _DIALECTS.get(connection.dialect.name, Dialect)(connection, table, topic.calendar, day)
+        late = threading.Event()
+        try:
+            dialect.prepare(has_timeout=timeout is not None)
+            with _time_limit(dialect, timeout, late):
+                yield dialect, late
+        except (SQLAlchemyError, ValueError) as error:
+            if not late.is_set():
+                raise _explain(error, dialect, place, option) from None
+    if late.is_set():
+        raise TransientError(f"{place} took more than {timeout:g} seconds. Speed it up, or raise 'timeout'.")
 
 
 def _url(text: str, root: Path, place: str) -> URL:
@@ -84,6 +136,8 @@ def _url(text: str, root: Path, place: str) -> URL:
             f"{place}: 'url' should look like postgresql://user:password@host:5432/database. "
             "In a password, write @ as %40, / as %2F, ? as %3F and % as %25."
         )
+    if url.drivername in ("mysql", "mariadb") and not find_spec("MySQLdb"):
+        return url.set(drivername=f"{url.drivername}+pymysql")
     if url.get_backend_name() == "sqlite" and url.database and not url.database.startswith((":", "file:")):
         if not (root / url.database).is_file():  # SQLite would create it.
             raise TransientError(f"{place}: there is no file {root / url.database}. Check 'url'.")
@@ -96,71 +150,48 @@ def _connect(text: str, root: Path, place: str) -> Connection:
     try:
         return create_engine(url, poolclass=NullPool).connect()
     except (ImportError, ArgumentError) as error:
-        raise KmsError(f"{place}: no driver for {url.drivername}: {error}. Install its package.") from None
+        package = "kms-pipeline with its extra [mysql]" if "pymysql" in url.drivername else "its package"
+        raise KmsError(f"{place}: no driver for {url.drivername}: {error}. Install {package}.") from None
     except DBAPIError as error:
-        reason = str(error.orig).strip().partition("\n")[0].rstrip(".")
+        reason = _reason(error)
         if _REFUSED.search(reason):
             raise KmsError(f"{place} is refused by its database: {reason}. Check 'url'.") from None
         raise TransientError(f"{place} cannot reach its database: {reason}. Check that it runs.") from None
 
 
 @contextmanager
-def _limited(connection: Connection, seconds: float | None) -> Iterator[threading.Event]:
-    """Cancels the statement when the time is up, if the driver can. The event is set then."""
-    late, done = threading.Event(), threading.Event()
-    driver: Any = connection.connection.driver_connection
-    cancel = getattr(driver, "cancel", None) or getattr(driver, "interrupt", None)
+def _time_limit(dialect: Dialect, seconds: float | None, late: threading.Event) -> Iterator[None]:
+    """Sets `late` when the time is up, and cancels the statement."""
+    done, driver_error = threading.Event(), dialect.connection.dialect.loaded_dbapi.Error
 
     def watch() -> None:
         pause = seconds
-        while not done.wait(pause):  # Again and again: a cancel between two statements hits nothing.
+        while not done.wait(pause):  # It is repeated, because a cancel between two statements does nothing.
             late.set()
             pause = 0.2
-            with suppress(connection.dialect.loaded_dbapi.Error):
-                if cancel:
-                    cancel()
+            with suppress(driver_error, SQLAlchemyError):
+                dialect.cancel()
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        yield late
+        yield
     finally:
         done.set()
         watcher.join()
 
 
-def _stream(
-    connection: Connection, sql: str, topic: Topic, day: date, file: Path, late: threading.Event
-) -> None:
-    if connection.dialect.name == "postgresql":
-        _prepare_postgres(connection, topic.timezone)
-    start, end = topic.window(day)
-    window: dict[str, object] = {"start": start, "end": end}
-    if connection.dialect.name == "sqlite":
-        # It compares text, and a bare day sorts before each ISO spelling of that day's times.
-        window = {"start": str(start.date()), "end": str(end.date())}
-    statement, parameters = _with_parameters(sql, window, connection.dialect.paramstyle)
-    options = {"stream_results": True, "max_row_buffer": BATCH_ROWS, "no_parameters": not parameters}
-    result = connection.exec_driver_sql(statement, parameters, execution_options=options)
-
-    def batches() -> Iterator[Sequence[Sequence[Any]]]:
-        while not late.is_set() and (rows := result.fetchmany(BATCH_ROWS)):
-            yield rows
-
-    write_rows(file, list(result.keys()), batches())
+def _execute(dialect: Dialect, sql: str, *, stream: bool = True) -> CursorResult[Any]:
+    connection = dialect.connection
+    statement, parameters = _with_parameters(sql, dialect.parameters(sql), connection.dialect.paramstyle)
+    options = {"stream_results": stream, "max_row_buffer": BATCH_ROWS, "no_parameters": not parameters}
+    return connection.exec_driver_sql(statement, parameters, execution_options=options)
 
 
-def _prepare_postgres(connection: Connection, zone: str) -> None:
-    """The topic's zone makes `:start::date` the day, and is the one that plain timestamps are compared in."""
-    connection.exec_driver_sql(
-        f"SET LOCAL TimeZone = {literal(zone)}; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 1"
-    )
-    driver = connection.connection.driver_connection
-    if isinstance(driver, psycopg2.extensions.connection):
-        # Python's types would round the numbers in JSON, and turn 'infinity' into the year 9999.
-        json, jsonb, day, time, timestamp, timestamptz, interval = 114, 3802, 1082, 1083, 1114, 1184, 1186
-        lossy = (json, jsonb, day, time, timestamp, timestamptz, interval)
-        psycopg2.extensions.register_type(psycopg2.extensions.new_type(lossy, "TEXT", lambda v, _: v), driver)
+def _batches(dialect: Dialect, result: CursorResult[Any], late: threading.Event) -> Iterator[Rows]:
+    description = result.cursor.description if result.cursor else ()
+    while not late.is_set() and (rows := result.fetchmany(BATCH_ROWS)):
+        yield dialect.exact(rows, description)
 
 
 def _with_parameters(sql: str, values: dict[str, object], style: str) -> tuple[str, Any]:
@@ -177,12 +208,19 @@ def _with_parameters(sql: str, values: dict[str, object], style: str) -> tuple[s
     return "".join(pieces), by_name if style in ("pyformat", "named") else tuple(used)
 
 
-def _explain(error: Exception, place: str) -> KmsError:
-    reason = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
-    if isinstance(error, DBAPIError):
-        # SQLite calls a typing mistake operational too.
-        is_sqlite = hasattr(error.orig, "sqlite_errorname")
-        is_transient = "locked" in reason if is_sqlite else isinstance(error, OperationalError)
-        if is_transient or error.connection_invalidated:
-            return TransientError(f"{place} was cut short: {reason}. Check its database.")
-    return KmsError(f"{place} failed: {reason}. Correct its 'sql'.")
+def _reason(error: Exception) -> str:
+    """The first line of the driver's message. Some drivers put a number before it."""
+    cause = getattr(error, "orig", None) or error
+    message = cause.args[1] if len(cause.args) == 2 and isinstance(cause.args[0], int) else cause
+    return str(message).strip().partition("\n")[0].rstrip(".")
+
+
+def _explain(error: Exception, dialect: Dialect, place: str, option: str) -> KmsError:
+    reason = _reason(error)
+    if setting := next((name for words, name in _SERVER_LIMITS.items() if words in reason), None):
+        return TransientError(
+            f"{place} was stopped by its database's {setting}. Give the table a 'timeout', which replaces it."
+        )
+    if isinstance(error, DBAPIError) and (error.connection_invalidated or dialect.is_transient(error)):
+        return TransientError(f"{place} was cut short: {reason}. Check its database.")
+    return KmsError(f"{place} failed: {reason}. Correct its '{option}'.")

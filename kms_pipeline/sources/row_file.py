@@ -1,8 +1,9 @@
 """Writes a query's rows as a Parquet file for the archive."""
 
 import json
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import date, time
 from decimal import Decimal
 from pathlib import Path
@@ -12,10 +13,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-ENDING = ".parquet"
+from kms_pipeline.spec.errors import TransientError
+
+BATCH_ROWS = 20_000
+
 _ARROW_TYPES: dict[type, pa.DataType] = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 _MOST_DIGITS = 76
 _READS_AS_THOUSANDS = r"^-?[0-9]{1,3}\.[0-9]{3}$"
+
+
+class JsonText(str):
+    """JSON that is written already, and goes into a list as it is."""
+
+
+@contextmanager
+def temporary_row_file(table: str, period: date, place: str) -> Iterator[Path]:
+    """Yields the path of a file in a temporary folder. `place` starts the message if that folder is full."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="kms-") as folder:
+            yield Path(folder, f"{table}_{period}.parquet")
+    except OSError as error:
+        raise TransientError(
+            f"{place}: cannot keep its rows in {tempfile.gettempdir()}: {error.strerror or error}. "
+            "Make room there, or name another folder in TMPDIR."
+        ) from None
 
 
 def write_rows(file: Path, names: Sequence[str], batches: Iterable[Sequence[Sequence[Any]]]) -> None:
@@ -99,5 +120,11 @@ def _text(value: Any) -> str | None:
         case bytes() | bytearray() | memoryview():
             return "\\x" + value.hex()
         case dict() | list():
-            return json.dumps(value, default=_text, ensure_ascii=False)
+            return _json(value)
     return str(value)
+
+
+def _json(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_json, value))}]"
+    return value if isinstance(value, JsonText) else json.dumps(value, default=_text, ensure_ascii=False)

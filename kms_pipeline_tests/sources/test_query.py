@@ -8,13 +8,14 @@ import pytest
 from sqlalchemy import make_url
 
 from kms_pipeline import parse
-from kms_pipeline.sources.database import BATCH_ROWS, fetch
+from kms_pipeline.sources.database import fetch
+from kms_pipeline.sources.row_file import BATCH_ROWS
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
 from kms_pipeline_tests.storage.shop import D1, Shop
 
 
-def shop_with(root, url, sql, **columns):
-    query, topic = {"url": url, "sql": sql}, {"timezone": "Europe/Berlin"}
+def shop_with(root, url, sql, *, every="day", **columns):
+    query, topic = {"url": url, "sql": sql}, {"timezone": "Europe/Berlin", "every": every}
     return Shop(root, topic=topic, query=query, columns=columns or {"id": "text"})
 
 
@@ -105,18 +106,18 @@ def test_another_kind_of_database_is_found_from_the_project(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sql", "fault", "message"),
+    ("sql", "error", "message"),
     [
         ("SELECT id FROM nowhere", KmsError, 'shop/orders failed: relation "nowhere" does not exist'),
         ("SELECT 1 / (30000 - n) AS id FROM generate_series(1, 30000) n", KmsError, "division by zero"),
         ("SELECT pg_terminate_backend(pg_backend_pid()), pg_sleep(60)", TransientError, "was cut short"),
     ],
 )
-def test_a_query_that_fails_archives_nothing(tmp_path, database_url, sql, fault, message):
+def test_a_query_that_fails_archives_nothing(tmp_path, database_url, sql, error, message):
     shop = shop_with(tmp_path, database_url, sql)
     with pytest.raises(KmsError, match=message) as failure:
         part_of(shop)
-    assert (failure.type, shop.archive.versions("shop", "orders")) == (fault, [])
+    assert (failure.type, shop.archive.versions("shop", "orders")) == (error, [])
 
 
 def test_a_slow_query_is_cancelled(tmp_path, database_url):
@@ -132,8 +133,66 @@ def test_a_wrong_password_an_outage_and_a_wrong_url_are_told_apart(tmp_path, dat
         ("nosuchdb://etl:swordfish@localhost/crm", KmsError, "no driver for nosuchdb"),
         ("etl:swordfish", UsageError, "'url' should look like"),
     ]
-    for url, fault, message in cases:
+    for url, error, message in cases:
         with pytest.raises(KmsError, match=message) as failure:
             part_of(shop_with(tmp_path, url, "SELECT 1"))
-        assert failure.type is fault
+        assert failure.type is error
         assert "swordfish" not in str(failure.value)
+
+
+def test_arrays_arrive_exactly(tmp_path, database_url):
+    arrays = {
+        """ARRAY['{"price": 0.12345678901234567890123}', NULL, '"a"']::jsonb[]""": (
+            '[{"price": 0.12345678901234567890123}, null, "a"]'
+        ),
+        "ARRAY[['1.10'], ['12345678901234567890.5']]::json[]": "[[1.10], [12345678901234567890.5]]",
+        "ARRAY['1 mon', '1 year 2 days', NULL]::interval[]": '["1 mon", "1 year 2 days", null]',
+        "ARRAY['infinity', '2022-04-01']::date[]": '["infinity", "2022-04-01"]',
+        "ARRAY['-infinity', '2022-04-01 12:00']::timestamp[]": '["-infinity", "2022-04-01T12:00:00"]',
+        "ARRAY['24:00']::time[]": '["24:00:00"]',
+        "daterange('2022-04-01', NULL)": "[2022-04-01,)",
+    }
+    sql = "SELECT " + ", ".join(f"{array} AS c{n}" for n, array in enumerate(arrays))
+    shop = shop_with(tmp_path, database_url, sql, **{f"c{n}": "text" for n in range(len(arrays))})
+    assert rows_of(shop) == [tuple(arrays.values())]
+
+
+@pytest.mark.parametrize(
+    ("every", "period", "day", "hours"),
+    [("hour", "2022-10-30T02+01:00", "2022-10-30", 1), ("month", "2022-10", "2022-10-01", 745)],
+)
+def test_the_window_is_the_topics_period(tmp_path, database_url, every, period, day, hours):
+    sql = "SELECT :day AS day, extract(epoch FROM :end - :start)::int / 3600 AS hours"
+    shop = shop_with(tmp_path, database_url, sql, every=every, day="text", hours="text")
+    assert rows_of(shop, shop.topic.calendar.read(period)[0]) == [(day, str(hours))]
+
+
+@pytest.mark.parametrize("every", ["hour", "week"])
+def test_on_sqlite_each_row_falls_into_its_own_period(tmp_path, every):
+    moments = [
+        "2022-04-01",
+        "2022-04-01 00:59:59",
+        "2022-04-01 01:00:00",
+        "2022-04-01 23:00",
+        "2022-04-08 00:00:00",
+    ]
+    with closing(sqlite3.connect(tmp_path / "crm.db")) as database:
+        database.execute("CREATE TABLE t AS SELECT value FROM json_each(?)", [json.dumps(moments)])
+    sql = "SELECT value AS id FROM t WHERE value >= :start AND value < :end AND :day = date(:start)"
+    shop = shop_with(tmp_path, "sqlite:///crm.db", sql, every=every)
+    calendar = shop.topic.calendar
+    periods = [calendar.next(shop.topic.start, n) for n in (0, 1, 23)]
+    expected = (
+        [moments[:2], moments[2:3], moments[3:4]] if every == "hour" else [moments[:4], moments[4:], []]
+    )
+    assert [[value for (value,) in rows_of(shop, period)] for period in periods] == expected
+
+
+def test_the_sources_own_time_limit_is_named_and_a_timeout_replaces_it(tmp_path, database_url):
+    execute(database_url, f"ALTER DATABASE {make_url(database_url).database} SET statement_timeout = '300ms'")
+    shop = shop_with(tmp_path, database_url, "SELECT 1 AS id FROM pg_sleep(0.4)")
+    with pytest.raises(
+        TransientError, match=r"its database's statement_timeout\. Give the table a 'timeout'"
+    ):
+        part_of(shop)
+    assert part_of(shop, timeout=3600).size

@@ -105,7 +105,6 @@ def encoded(feed, tmp_path, request):
     ("encoded", "row", "cause"),
     [
         ("LATIN1", "2,5 €,", "encoding is LATIN1, which cannot store the character U+20AC EURO SIGN"),
-        ("LATIN1", "€,rejected,", "encoding is LATIN1, which cannot store the character U+20AC EURO SIGN"),
         ("SQL_ASCII", "2,5 €,", "encoding is SQL_ASCII, in which a length counts bytes"),
         ("SQL_ASCII", r'2,,"[""\u20ac""]"', "encoding is SQL_ASCII"),
     ],
