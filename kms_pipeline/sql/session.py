@@ -11,6 +11,7 @@ import psycopg2
 from psycopg2 import errorcodes as codes
 from psycopg2.extensions import connection as DriverConnection
 from psycopg2.extensions import cursor as DriverCursor
+from psycopg2.extensions import encodings
 from sqlalchemy import Connection
 
 from kms_pipeline.spec.errors import KmsError, TransientError
@@ -46,6 +47,16 @@ class Session:
     @property
     def is_open(self) -> bool:
         return not self._driver.closed
+
+    @property
+    def encoding(self) -> str:
+        """The database's encoding as Python calls it. SQL_ASCII stores any bytes, so it counts as UTF-8."""
+        name = str(self._driver.get_parameter_status("server_encoding")).replace("_", "")
+        return "utf_8" if name == "SQLASCII" else encodings.get(name, "ascii")
+
+    def loggable(self, text: str) -> str:
+        """Returns the text with each character that the database cannot store written as an escape."""
+        return text.encode(self.encoding, "backslashreplace").decode(self.encoding)
 
     def run(self, sql: str, /, **values: object) -> int:
         """Runs a statement with its `:name` values, and returns the number of rows that it touched."""
