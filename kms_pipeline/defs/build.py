@@ -8,7 +8,7 @@ from kms_pipeline.defs.assets import topic_assets, topic_job
 from kms_pipeline.defs.due import due_sensor
 from kms_pipeline.defs.failure import failure_sensor
 from kms_pipeline.defs.hub import cleanup_schedules
-from kms_pipeline.defs.resource import warehouse_resource
+from kms_pipeline.defs.resource import WarehouseResource
 from kms_pipeline.defs.work import work
 from kms_pipeline.spec.project import load_project
 
@@ -25,5 +25,5 @@ def build_definitions(path: str | os.PathLike[str] | None = None) -> dg.Definiti
         schedules=cleanup_schedules(project),
         jobs=jobs,
         sensors=sensors,
-        resources={"warehouse": warehouse_resource(project.root)},
+        resources={"warehouse": WarehouseResource(project=str(project.root))},
     )

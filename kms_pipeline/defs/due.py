@@ -11,8 +11,9 @@ import dagster as dg
 from kms_pipeline.alerts.digests import send_digests
 from kms_pipeline.defs.home import tick_seconds
 from kms_pipeline.defs.missed import missed_steps, show_steps
+from kms_pipeline.defs.partitions import partition_key, partitions_of
 from kms_pipeline.defs.runs import TRIGGER, runs_in_flight
-from kms_pipeline.defs.specs import asset_key, days_of
+from kms_pipeline.defs.specs import asset_key
 from kms_pipeline.planning.planner import Planner, back_off, with_back_off
 from kms_pipeline.planning.request import Request
 from kms_pipeline.runner.catch_up import CatchUp
@@ -81,13 +82,22 @@ class _Tick:
         instance, session, graph = self._context.instance, self._session, self._graph
         cursor = self._context.cursor or ""
         if cursor.isdecimal() and time.time() - int(cursor) < _COMPARE_EVERY:
-            show_steps(instance, session, graph, unshown_steps(session, graph), _SHOWING)
-        elif show_steps(instance, session, graph, missed_steps(instance, session, graph), _SHOWING):
+            show_steps(
+                instance, session, self._warehouse.project, graph, unshown_steps(session, graph), _SHOWING
+            )
+        elif show_steps(
+            instance,
+            session,
+            self._warehouse.project,
+            graph,
+            missed_steps(instance, session, graph),
+            _SHOWING,
+        ):
             self._context.update_cursor(str(int(time.time())))
 
     def _run_for(self, request: Request) -> dg.RunRequest | dg.SkipReason:
         keys = [asset_key(workflow) for workflow in request.workflows if workflow.name in self._defined]
-        if not keys or not days_of(self._defined.topic).has_partition_key(str(request.day)):
+        if not keys or not partitions_of(self._defined.topic).has_partition_key(partition_key(request.day)):
             return dg.SkipReason("The spec has new workflows or days. Reload the definitions.")
         plan = self._fingerprint(request)
         # An attempt changes the plan's fingerprint, so these runs have ended before they came to one.
@@ -101,7 +111,7 @@ class _Tick:
                 )
         return dg.RunRequest(
             run_key=f"{request.day}/{plan}/{len(futile) + 1}",
-            partition_key=str(request.day),
+            partition_key=partition_key(request.day),
             asset_selection=keys,
             tags={TRIGGER: "sensor", _PLAN: plan},
         )

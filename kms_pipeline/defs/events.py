@@ -7,11 +7,13 @@ from typing import Any
 import dagster as dg
 
 from kms_pipeline.defs.internals import latest_materialization
-from kms_pipeline.defs.specs import asset_key, column_schema
+from kms_pipeline.defs.partitions import partition_key
+from kms_pipeline.defs.specs import asset_key, column_schema, inputs_of
 from kms_pipeline.planning.request import Outcome
 from kms_pipeline.quality.checks import Check
+from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import relation_of
-from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.spec.workflows import Workflow, digest
 from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.layouts import BOOKKEEPING
 from kms_pipeline.sql.session import Session
@@ -20,18 +22,26 @@ from kms_pipeline.state.metrics import read_metrics
 
 
 def logged_outcome(workflow: Workflow, day: date, entry: Entry) -> Outcome:
-    """Of a loaded step whose run is over."""
+    """The outcome of a loaded step, as far as the log still knows it."""
     reason = (entry.version and entry.version.reason) or ""
     return Outcome(workflow, day, "skipped" if entry.version and entry.version.skip else "success", reason)
 
 
-def materialization(session: Session, outcome: Outcome, entry: Entry) -> dg.AssetMaterialization:
-    """With the stored counts, so that a day that is unchanged or recorded late shows its original ones."""
+def materialization(
+    instance: dg.DagsterInstance,
+    session: Session,
+    project: Project,
+    outcome: Outcome,
+    entry: Entry,
+) -> dg.AssetMaterialization:
+    """It has the stored counts, so a period that is unchanged or recorded late shows its original ones."""
     workflow = outcome.workflow
     result = "loaded" if outcome.result == "success" else outcome.result
     summary = f"{result}: {outcome.message}" if outcome.message else result
     metrics = read_metrics(session, workflow, outcome.day)
-    metadata: dict[str, Any] = {key: value for key, value in metrics.items() if value is not None}
+    metadata: dict[str, Any] = {
+        key: value for key, value in metrics.items() if value is not None and not key.startswith("content_")
+    }
     if (rows := metrics.get(f"{workflow.kind}_after_count")) is not None:
         metadata["dagster/row_count"] = rows
     metadata["result"] = summary
@@ -41,16 +51,42 @@ def materialization(session: Session, outcome: Outcome, entry: Entry) -> dg.Asse
         stored = stored_columns(session, relation_of(workflow) or "")
         if columns := {name: type_ for name, type_ in stored.items() if name not in BOOKKEEPING}:
             metadata["dagster/column_schema"] = column_schema(workflow, columns)
-    description = f"{workflow.name} of {outcome.day}: {summary}"
-    return dg.AssetMaterialization(asset_key(workflow), description, metadata, str(outcome.day))
+    description = f"{workflow.name} of {workflow.topic.calendar.label(outcome.day)}: {summary}"
+    tags = _versions(instance, workflow, entry, inputs_of(project, workflow))
+    return dg.AssetMaterialization(
+        asset_key(workflow), description, metadata, partition_key(outcome.day), tags
+    )
+
+
+def data_version(entry: Entry) -> dg.DataVersion:
+    """It changes whenever the step loads, and not when a run finds it unchanged."""
+    return dg.DataVersion(digest([entry.fingerprint, entry.updated and entry.updated.timestamp()]))
+
+
+def _versions(
+    instance: dg.DagsterInstance, workflow: Workflow, entry: Entry, inputs: list[Workflow]
+) -> dict[str, str]:
+    """The tags that Dagster gives an op's own outputs. From them it tells which partitions are out of date."""
+    tags = {
+        "dagster/code_version": entry.fingerprint or workflow.fingerprint,
+        "dagster/data_version": data_version(entry).value,
+        "dagster/data_version_is_user_provided": "true",
+    }
+    for key in map(asset_key, inputs):
+        newest = next(iter(instance.fetch_materializations(key, limit=1).records), None)
+        known = (newest and newest.asset_materialization and newest.asset_materialization.tags) or {}
+        name = key.to_user_string()
+        tags[f"dagster/input_data_version/{name}"] = known.get("dagster/data_version", "INITIAL")
+        tags[f"dagster/input_event_pointer/{name}"] = str(newest.storage_id) if newest else "NULL"
+    return tags
 
 
 def evaluations(
     instance: dg.DagsterInstance, workflow: Workflow, day: date, checks: list[Check]
 ) -> Iterator[dg.AssetCheckEvaluation]:
-    """To be asked for once the day's materialization is stored."""
+    """Iterate over it only once the period's materialization is stored."""
     key = asset_key(workflow)
-    target = latest_materialization(instance, key, day) if checks else None
+    target = latest_materialization(instance, key, partition_key(day)) if checks else None
     for check in checks:
         yield dg.AssetCheckEvaluation(
             key,
@@ -60,5 +96,5 @@ def evaluations(
             target,
             dg.AssetCheckSeverity.ERROR if check.is_error else dg.AssetCheckSeverity.WARN,
             "; ".join(check.faults) or None,
-            partition=str(day),
+            partition=partition_key(day),
         )

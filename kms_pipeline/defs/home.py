@@ -56,6 +56,7 @@ def write_home(project: Project) -> Path:
     """The project's DAGSTER_HOME. Its files hold no secret: those are read when they are needed."""
     settings = instance_settings()
     settings["storage"]["custom"]["config"] = {"project": str(project.root)}
+    settings["instance_class"] = {"module": "kms_pipeline.defs.internals", "class": "ProjectInstance"}
     if os.environ.get("KMS_BROKER_URL"):
         settings["run_launcher"] = {"module": "kms_pipeline.defs.workers", "class": "WorkerLauncher"}
         settings["concurrency"]["runs"] = {"max_concurrent_runs": -1}  # The workers are the limit.

@@ -9,16 +9,16 @@ import dagster as dg
 from dagster_postgres.utils import DagsterPostgresException
 from sqlalchemy.exc import OperationalError
 
-from kms_pipeline.defs.assets import OPTIONS, topic_assets, topic_job
-from kms_pipeline.defs.home import LOCATION, write_home
-from kms_pipeline.defs.internals import PreparedJob
+from kms_pipeline.defs.assets import topic_assets, topic_job
+from kms_pipeline.defs.home import write_home
 from kms_pipeline.defs.missed import missed_steps, show_steps
-from kms_pipeline.defs.record import Events, Record
+from kms_pipeline.defs.partitions import partition_key
+from kms_pipeline.defs.record import Events, LoadOptions, Record
 from kms_pipeline.defs.runs import PARTITION, TRIGGER, alive, runs_in_flight
 from kms_pipeline.defs.specs import asset_key, job_name, op_name
 from kms_pipeline.planning.request import Report, Request
 from kms_pipeline.spec.errors import TransientError
-from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.state.migrations import migrate
 
@@ -42,7 +42,6 @@ class Launcher:
         self._warehouse = warehouse
         self.instance = dg.DagsterInstance.from_config(str(write_home(warehouse.project)))
         self._jobs: dict[str, dg.JobDefinition] = {}
-        self._prepared: dict[tuple[Workflow, ...], PreparedJob] = {}
         self._reports: dict[str, Future[Report]] = {}
 
     def __enter__(self) -> Self:
@@ -53,12 +52,25 @@ class Launcher:
 
     def execute(self, request: Request, run_id: str, report: Future[Report]) -> None:
         """Returns when the report is recorded. Whatever went wrong with the load fails only the run."""
-        options = {option: True for option in OPTIONS if getattr(request, option)}
-        config = {"ops": {op_name(request.graph.topic.name): {"config": options}}} if options else {}
-        job, tags = self._prepare(request), {PARTITION: str(request.day), TRIGGER: "cli"}
+        graph, workflows = request.graph, request.workflows
+        options = {name: True for name in LoadOptions.model_fields if getattr(request, name)}
+        config = {"ops": {op_name(graph.topic.name): {"config": options}}} if options else {}
         self._reports[run_id] = report
         with _storing(), alive(self._warehouse, run_id):
-            job.execute(self.instance, run_id, tags, {**_SILENT, **config})
+            try:
+                self._job(graph).execute_in_process(
+                    {**_SILENT, **config},
+                    self.instance,
+                    run_id=run_id,
+                    # Dagster builds a job anew for a selection, even for one of all its assets.
+                    asset_selection=list(map(asset_key, workflows)) if len(workflows) < len(graph) else None,
+                    # As a tag it may name a period that is not due yet, which `partition_key` would refuse.
+                    tags={PARTITION: partition_key(request.day), TRIGGER: "cli"},
+                )
+            except dg.DagsterExecutionInterruptedError:
+                raise KeyboardInterrupt from None
+            except dg.Failure:
+                return  # The caller has the reason from the report.
 
     def show_missed(self, graphs: Sequence[Graph]) -> None:
         """It also ends the runs that were killed, which would stay "started" while no sensor ticks."""
@@ -66,19 +78,22 @@ class Launcher:
             migrate(session)
             for graph in graphs:
                 runs_in_flight(self.instance, session, self._warehouse.project, graph.topic.name)
-                show_steps(self.instance, session, graph, missed_steps(self.instance, session, graph))
+                show_steps(
+                    self.instance,
+                    session,
+                    self._warehouse.project,
+                    graph,
+                    missed_steps(self.instance, session, graph),
+                )
 
     def _await_report(self, record: Record) -> Events:
         return record.report(self._reports.pop(record.context.run.run_id).result())
 
-    def _prepare(self, request: Request) -> PreparedJob:
-        graph, workflows = request.graph, tuple(request.workflows)
+    def _job(self, graph: Graph) -> dg.JobDefinition:
         name = job_name(graph.topic.name)
         if name not in self._jobs:
-            assets = topic_assets(self._warehouse.project, graph, self._await_report)
+            assets = topic_assets(self._warehouse.project, graph, self._await_report, plan_checks=False)
             resources = {"warehouse": dg.ResourceDefinition.hardcoded_resource(self._warehouse)}
             definitions = dg.Definitions([assets], jobs=[topic_job(graph, assets)], resources=resources)
             self._jobs[name] = definitions.resolve_job_def(name)
-        if workflows not in self._prepared:
-            self._prepared[workflows] = PreparedJob(self._jobs[name], map(asset_key, workflows), LOCATION)
-        return self._prepared[workflows]
+        return self._jobs[name]

@@ -9,6 +9,7 @@ from sqlalchemy.exc import IntegrityError
 from kms_pipeline.defs.events import evaluations, logged_outcome, materialization
 from kms_pipeline.defs.specs import asset_key
 from kms_pipeline.quality.checks import run_checks
+from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.entries import mark_shown
@@ -34,6 +35,7 @@ def missed_steps(instance: dg.DagsterInstance, session: Session, graph: Graph) -
 def show_steps(
     instance: dg.DagsterInstance,
     session: Session,
+    project: Project,
     graph: Graph,
     steps: list[Step],
     seconds: float = float("inf"),
@@ -46,7 +48,7 @@ def show_steps(
         entry = read_log(session, [workflow], day, day)[workflow, day]
         if entry.loaded and not entry.idle:
             outcome = logged_outcome(workflow, day, entry)
-            instance.report_runless_asset_event(materialization(session, outcome, entry))
+            instance.report_runless_asset_event(materialization(instance, session, project, outcome, entry))
             for event in evaluations(instance, workflow, day, run_checks(session, graph, workflow, day)):
                 # Dagster's own storages, as a team's instance has them, take one runless result per check and day.
                 with suppress(IntegrityError):

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from datetime import date
+from typing import Any
 
 import dagster as dg
+from pydantic import Field
 
-from kms_pipeline.defs.events import evaluations, materialization
+from kms_pipeline.defs.events import data_version, evaluations, materialization
 from kms_pipeline.defs.internals import report_planned
+from kms_pipeline.defs.partitions import partition_key, period_of
 from kms_pipeline.defs.specs import asset_key
 from kms_pipeline.planning.request import Correction, Outcome, Report
 from kms_pipeline.quality.checks import Check, run_checks
@@ -22,9 +25,23 @@ _VERBS = {"failed": "failed", "waiting": "waits", "late": "is late", "blocked": 
 _LISTED = 10
 
 
+class LoadOptions(dg.Config):
+    accept: bool = Field(
+        False, description="Lift the limits and error findings. It is remembered for replays."
+    )
+    force: bool = Field(False, description="Load it again even if its delivery and the spec are unchanged.")
+    refetch: bool = Field(False, description="Ask a query's database again.")
+
+
 class Record:
-    def __init__(self, context: dg.AssetExecutionContext, warehouse: Warehouse, graph: Graph) -> None:
+    def __init__(
+        self, context: dg.AssetExecutionContext, warehouse: Warehouse, graph: Graph, config: LoadOptions
+    ) -> None:
         self.context, self.warehouse, self.graph = context, warehouse, graph
+        # The dialog for a backfill takes tags, and no run config.
+        self.options: dict[str, Any] = {
+            name: value or context.run.tags.get(f"kms/{name}", "").lower() == "true" for name, value in config
+        }
         keys = context.selected_asset_keys
         self.selected = [workflow for workflow in graph.values() if asset_key(workflow) in keys]
         self.total = Report()
@@ -36,8 +53,8 @@ class Record:
     @property
     def day(self) -> date:
         if not self.context.has_partition_key:
-            raise dg.Failure("A run loads one day. Choose a partition.", allow_retries=False)
-        return date.fromisoformat(self.context.partition_key)
+            raise dg.Failure("A run loads one period. Choose a partition.", allow_retries=False)
+        return period_of(self.graph.topic, self.context.partition_key)
 
     def report(self, report: Report) -> Events:
         """By day, and within a day each workflow after those that it depends on."""
@@ -92,10 +109,12 @@ class Record:
         workflow, day = step = outcome.workflow, outcome.day
         if (entry.idle or not entry.loaded) and step not in self._planned:
             return
-        event = materialization(session, outcome, entry)
+        event = materialization(self.context.instance, session, self.warehouse.project, outcome, entry)
         if step in self._outputs:
             self._outputs.remove(step)
-            yield dg.MaterializeResult(asset_key=event.asset_key, metadata=event.metadata)
+            yield dg.MaterializeResult(
+                asset_key=event.asset_key, metadata=event.metadata, data_version=data_version(entry)
+            )
         else:
             yield event
         if entry.loaded:
@@ -108,7 +127,7 @@ class Record:
             return
         if step not in self._planned:
             self._planned.add(step)
-            report_planned(self.context, asset_key(workflow), day)
+            report_planned(self.context.instance, self.context.run, asset_key(workflow), partition_key(day))
         checks = run_checks(session, self.graph, workflow, day, failed=outcome.metrics)
         yield from self._checked(workflow, day, checks)
 

@@ -1,12 +1,12 @@
-"""What a topic looks like in Dagster: its days, its assets and their checks."""
+"""What a topic looks like in Dagster: its assets and their checks."""
 
 import dagster as dg
 
 from kms_pipeline.defs.internals import CheckSpec
+from kms_pipeline.defs.partitions import mapping_to
 from kms_pipeline.quality.checks import check_names
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import relation_of
-from kms_pipeline.spec.topic import ONE_DAY, Topic
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.catalog import Columns
 
@@ -15,19 +15,21 @@ _CHECKS = {
     "updates": "The rows updated and deleted are within their bounds and their forecast.",
     "duplicates": "No key came with different values, and repeated rows are as many as usual.",
     "row_balance": "Every row is accounted for, and the table holds as many as the log says.",
-    "rejects": "No row was set aside.",
+    "rejects": "No row was rejected.",
     "rules": "No rule has findings.",
     "runtime": "It took about as long as forecast.",
+    "contents": "The delivery's columns hold what they usually hold.",
+    "metrics": "The workflow's own metrics are within their forecast.",
     "expect": "The other metrics are within their bounds.",
 }
 _DESCRIPTIONS = {
-    "stage": "The day's delivery, typed and checked.",
+    "stage": "The delivery, typed and checked.",
     "raw": "The current rows, as delivered.",
     "refined": "The current rows, with their derived columns.",
-    "sql": "The rows of a query, day by day.",
+    "sql": "The rows of a query, period by period.",
     "python": "Calls a Python function.",
     "command": "Runs a command.",
-    "rules": "Holds the day against the rules that span tables.",
+    "rules": "Tests the rules that span tables.",
 }
 
 
@@ -43,24 +45,21 @@ def op_name(topic: str) -> str:
     return f"{topic}_day"
 
 
-def days_of(topic: Topic) -> dg.DailyPartitionsDefinition:
-    """A day has a partition once it is due."""
-    return dg.DailyPartitionsDefinition(
-        start_date=str(topic.start),
-        end_date=str(topic.end + ONE_DAY) if topic.end else None,
-        timezone=topic.timezone,
-        end_offset=1 - topic.lag,
-    )
+def inputs_of(project: Project, workflow: Workflow) -> list[Workflow]:
+    """The first workflows of this topic and the last of an earlier one stand for all: the rest follows."""
+    own = [project.graphs[workflow.topic.name][name] for name in workflow.depends_on]
+    return own or [last for name in workflow.topic.after for last in _last_of(project.graphs[name])]
 
 
 def asset_spec(project: Project, workflow: Workflow) -> dg.AssetSpec:
     topic = workflow.topic
-    graph = project.graphs[topic.name]
-    deps = [dg.AssetDep(asset_key(graph[name])) for name in workflow.depends_on]
-    # The first workflows of this topic and the last of the other stand for all: the rest follows from them.
-    for earlier in () if workflow.depends_on else (project.graphs[name] for name in topic.after):
-        mapping = _same_day(topic, earlier.topic)
-        deps += [dg.AssetDep(asset_key(last), partition_mapping=mapping) for last in _last_of(earlier)]
+    deps = [
+        dg.AssetDep(
+            asset_key(other),
+            partition_mapping=None if workflow.depends_on else mapping_to(other.topic, topic),
+        )
+        for other in inputs_of(project, workflow)
+    ]
     metadata: dict[str, object] = {}
     if relation := relation_of(workflow):
         metadata["dagster/table_name"] = relation.label
@@ -75,13 +74,14 @@ def asset_spec(project: Project, workflow: Workflow) -> dg.AssetSpec:
         # The lineage shows only the last part of a key, which a table's three layers share.
         kinds={workflow.kind, "postgres"} if relation else {workflow.kind},
         tags={"layer": workflow.kind, "subtopic": workflow.subtopic},
+        code_version=workflow.fingerprint,
         skippable=True,
     )
 
 
-def check_specs(workflow: Workflow, days: dg.DailyPartitionsDefinition) -> list[dg.AssetCheckSpec]:
+def check_specs(workflow: Workflow, partitions: dg.TimeWindowPartitionsDefinition) -> list[dg.AssetCheckSpec]:
     return [
-        CheckSpec(name, asset=asset_key(workflow), description=_CHECKS[name], partitions_def=days)
+        CheckSpec(name, asset=asset_key(workflow), description=_CHECKS[name], partitions_def=partitions)
         for name in check_names(workflow)
     ]
 
@@ -103,9 +103,3 @@ def _declared_columns(workflow: Workflow) -> Columns:
 def _last_of(graph: Graph) -> list[Workflow]:
     needed = {name for workflow in graph.values() for name in workflow.depends_on}
     return [workflow for workflow in graph.values() if workflow.name not in needed]
-
-
-def _same_day(topic: Topic, earlier: Topic) -> dg.PartitionMapping:
-    if topic.timezone != earlier.timezone:
-        return dg.IdentityPartitionMapping()  # Dagster maps no windows of time across zones.
-    return dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)

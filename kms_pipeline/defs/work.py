@@ -6,9 +6,9 @@ from datetime import date
 from typing import Any
 
 from kms_pipeline.alerts.digests import send_digests
-from kms_pipeline.defs.assets import OPTIONS
 from kms_pipeline.defs.events import logged_outcome
 from kms_pipeline.defs.internals import backfill_of
+from kms_pipeline.defs.partitions import period_of
 from kms_pipeline.defs.record import Events, Record
 from kms_pipeline.defs.runs import alive, is_from
 from kms_pipeline.defs.specs import asset_key
@@ -89,14 +89,8 @@ def _overtaken(record: Record) -> Report:
 
 def _asked_day(record: Record) -> Generator[Any, None, bool]:
     """Returns whether no later run of a backfill is to come."""
-    context, day = record.context, record.day
-    # The dialog for a backfill takes tags, and no run config.
-    options: dict[str, Any] = {
-        option: context.op_execution_context.op_config[option]
-        or context.run.tags.get(f"kms/{option}", "").lower() == "true"
-        for option in OPTIONS
-    }
-    request = Request(record.graph, day, steps_of(record.selected, [day]), **options)
+    day = record.day
+    request = Request(record.graph, day, steps_of(record.selected, [day]), **record.options)
     request = _with_backfill(record, request)
     # Dagster launches a backfill's days in order, but does not promise to.
     for earlier in _open_days(record, request):
@@ -122,7 +116,7 @@ def _with_backfill(record: Record, request: Request) -> Request:
             for step, retry_state in read_retry_states(session, [record.graph]).items()
             if retry_state.at > since
         }
-    steps = {(workflows[key], day) for key, day in partitions if day != record.day}
+    steps = {(workflows[key], period_of(record.graph.topic, name)) for key, name in partitions}
     own = steps_of(record.selected, [record.day])
     return replace(request, steps=own | (steps - failed), since=since)
 

@@ -1,7 +1,10 @@
 """Runs that someone asks for in the UI."""
 
 import dagster as dg
+from dagster._core.definitions.data_version import CachingStaleStatusResolver
+from dagster._core.loader import LoadingContextForTest
 
+from kms_pipeline import build_definitions
 from kms_pipeline_tests.defs.site import ALL, ORDERS, deliver_orders, key, with_command
 from kms_pipeline_tests.feed import day, loaded
 
@@ -136,6 +139,39 @@ def test_one_run_for_two_topics_loads_both_in_order(feed, site):
     assert feed.value("SELECT n FROM u_refined.total") == 2
     assert site.materializations("total", 1, "u")[0]["sql_insert_count"] == 1
     assert site.check("raw/orders", "inserts", 1).target_materialization_data
+
+
+def test_dagster_tells_from_code_and_data_versions_what_is_out_of_date(feed, site):
+    def out_of_date(workflow):
+        graph = build_definitions(feed.root).resolve_asset_graph()
+        resolver = CachingStaleStatusResolver(site.instance, graph, LoadingContextForTest(site.instance))
+        return [cause.reason for cause in resolver.get_stale_causes(key(workflow), str(day(1)))]
+
+    feed.topic(ORDERS, days=1)
+    deliver_orders(feed, 1)
+    assert site.materialize(1).success
+    assert site.materialize(1, "stage/orders", "raw/orders").success
+    assert [out_of_date(workflow) for workflow in ALL] == [[], [], []]
+
+    feed.deliver("orders", 1, "id,price", "5,5")
+    assert site.materialize(1, "stage/orders").success
+    assert out_of_date("raw/orders") == ["has a new dependency data version"]
+    assert site.materialize(1).success
+    feed.topic(ORDERS.replace("100 /", "200 /"), days=1)
+    assert [out_of_date(workflow) for workflow in ALL] == [[], [], ["has a new code version"]]
+
+
+def test_a_teams_asset_reads_the_warehouse_through_the_resource(feed, site):
+    feed.topic(ORDERS, days=1)
+    deliver_orders(feed, 1)
+    loaded(feed.run())
+
+    @dg.asset(required_resource_keys={"warehouse"})
+    def total(context):
+        with context.resources.warehouse.engine.connect() as connection:
+            return connection.exec_driver_sql("SELECT sum(price) FROM t_raw.orders").scalar()
+
+    assert dg.materialize_to_memory([total], resources=site.definitions.resources).asset_value("total") == 11
 
 
 def test_a_commands_output_reaches_the_runs_log(feed, site):

@@ -12,7 +12,7 @@ from kms_pipeline import build_definitions
 from kms_pipeline.defs.home import instance_settings, served_root
 from kms_pipeline.spec.errors import UsageError
 from kms_pipeline_tests.conftest import CHECKOUT
-from kms_pipeline_tests.defs.site import ORDERS, key
+from kms_pipeline_tests.defs.site import ALL, ORDERS, key
 from kms_pipeline_tests.feed import Feed, day
 
 
@@ -101,6 +101,29 @@ def test_a_team_merges_it_and_builds_on_its_assets(offline):
     merged = dg.Definitions.merge(build_definitions(offline.root), dg.Definitions([report]))
     dg.Definitions.validate_loadable(merged)
     assert merged.resolve_asset_graph().get(key("refined/orders")).child_keys == {report.key}
+
+
+def test_a_dg_project_names_it_in_defs_yaml(offline, tmp_path, monkeypatch):
+    offline.topic(ORDERS)
+    offline.write(
+        "team/pyproject.toml", '[tool.dg]\ndirectory_type = "project"\nproject.root_module = "a_team"'
+    )
+    offline.write("team/a_team/__init__.py", "")
+    offline.write("team/a_team/defs/__init__.py", "")
+    offline.write(
+        "team/a_team/defs/loads/defs.yaml",
+        """
+        type: kms_pipeline.components.KmsProject
+        attributes: {project: ../../../..}
+        post_processing: {assets: [{target: "*", attributes: {owners: ["team:data"]}}]}
+        """,
+    )
+    monkeypatch.syspath_prepend(tmp_path / "team")
+    definitions = dg.load_from_defs_folder(path_within_project=tmp_path / "team")
+    dg.Definitions.validate_loadable(definitions)
+    assert definitions.resolve_asset_graph().get(key("raw/orders")).owners == ["team:data"]
+    assert {sensor.name for sensor in definitions.sensors} == {"t_due", "t_failure"}
+    assert definitions.resolve_job_def("t_load").asset_layer.executable_asset_keys == set(map(key, ALL))
 
 
 def test_the_served_project_is_the_named_one_else_this_folder_else_the_example(tmp_path, monkeypatch):

@@ -37,7 +37,8 @@ def start_and_hang(feed, site):
     feed.topic(note + with_command(HANGS), days=1)
     site.tick("t_failure")
     deliver_orders(feed, 1)
-    process = feed.start("run")
+    # A background job of a shell ignores SIGINT, and so would the command.
+    process = feed.start("run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     [run] = eventually(lambda: (feed.root / "hanging").exists() and site.runs())
     eventually(lambda: site.instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_START))
     return process
@@ -63,6 +64,7 @@ def test_a_day_is_a_run_of_the_topics_job_and_prints_nothing(feed, site, capfd):
         str(day(1)),
     )
     assert run.asset_selection == {key("stage/orders"), key("raw/orders")}
+    assert run.remote_job_origin.location_name == "kms"
     assert feed.rows("SELECT DISTINCT run_id FROM etl.etl_log") == [(run.run_id,)]
     assert [site.green(workflow) for workflow in ALL] == [[1], [1], []]
 
