@@ -13,6 +13,7 @@ from kms_pipeline.spec.document import Document
 from kms_pipeline.spec.errors import SpecError, SpecProblem, UsageError, suggestion
 from kms_pipeline.spec.hub import Hub
 from kms_pipeline.spec.options import Many, OptionError, Options
+from kms_pipeline.spec.reads import names_other_topics, with_implied_after
 from kms_pipeline.spec.secrets import conceal_environment, conceal_passwords
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Graph, Workflow, in_order
@@ -122,6 +123,13 @@ def _load_topics(root: Path, problems: list[SpecProblem]) -> dict[str, Graph]:
             graphs[name], sources[name] = graph, document
     if len(documents) == len(paths):  # Else the topic that `after` names may be in a file that is unreadable.
         problems += _unknown_topics(documents, graphs, sources)
+    if not problems:
+        topics = with_implied_after({name: graph.topic for name, graph in graphs.items()})
+        for name in (name for name, topic in topics.items() if names_other_topics(topic)):
+            try:
+                graphs[name] = Graph(topics[name], topics)
+            except OptionError as error:
+                problems += sources[name].error(error.place, str(error)).problems
     return graphs
 
 

@@ -137,3 +137,13 @@ def with_implied_after(topics: Mapping[str, Topic]) -> dict[str, Topic]:
         name: topic if wanted[name] == topic.after else topic.model_copy(update={"after": wanted[name]})
         for name, topic in topics.items()
     }
+
+
+def names_other_topics(topic: Topic) -> bool:
+    """Whether its graph depends on the project's other topics."""
+    referenced = (
+        reference.table for table in topic.tables.values() for reference in table.references.values()
+    )
+    return any("/" in name for name in referenced) or any(
+        table.topic != topic.name for _, sql in statements(topic) for table in mentioned(sql)
+    )

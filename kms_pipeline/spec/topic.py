@@ -20,20 +20,19 @@ from pydantic import (
 from kms_pipeline.spec.calendar import WEEKDAYS, Calendar, Every, first_day
 from kms_pipeline.spec.errors import suggestion
 from kms_pipeline.spec.hub import HubSource, Source
+from kms_pipeline.spec.kinds import Custom
 from kms_pipeline.spec.options import (
     MAX_NAME_BYTES,
     End,
-    Function,
     Many,
     Name,
     OptionError,
     Options,
     Seconds,
-    Sql,
     Start,
     parse_seconds,
 )
-from kms_pipeline.spec.quality import Anomalies, Bound, TopicRule, refuse_reject
+from kms_pipeline.spec.quality import Anomalies, TopicRule, refuse_reject
 from kms_pipeline.spec.table import Table
 
 ONE_DAY = timedelta(days=1)
@@ -89,30 +88,6 @@ Deadline = Annotated[
 
 class Hook(Options):
     command: Many[str] = Field(min_length=1)
-
-
-class Custom(Options):
-    sql: Sql | None = None
-    python: Function | None = None
-    command: Many[str] = ()
-    depends_on: Many[str] = ()
-    subtopic: Name | None = None
-    start: Start | None = None
-    end: End | None = None
-    enabled: bool = True
-    timeout: Seconds | None = None
-    replay: bool | None = None
-    metrics: dict[Name, Sql] = Field(default_factory=dict)
-    expect: dict[str, Bound] = Field(default_factory=dict)
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        self.only_one_of("sql", "python", "command")
-        if self.metrics and not self.sql:
-            raise OptionError("'metrics' goes with 'sql'. A function or command reports its own.", "metrics")
-        if self.sql and self.replay is False:
-            raise OptionError("a 'sql' workflow is always replayed with the tables that it reads", "replay")
-        return self
 
 
 class Topic(Options):
@@ -197,14 +172,9 @@ class Topic(Options):
         ]
 
     def referring_columns(self, table: str, column: str) -> dict[str, str]:
-        """For each key column of the table that a column references, the column that holds its value.
-
-        Columns that bear the key's own names pair by name, others by their order.
-        """
+        """For a reference within this topic: each key column of its table, with the column that holds its value."""
         reference = self.tables[table].references[column]
-        own, key = (column, *reference.with_), self.tables[reference.table].key
-        rest = iter(name for name in own if name not in key)
-        return {name: name if name in own else next(rest) for name in key}
+        return reference.pairs(column, self.tables[reference.table].key)
 
     @field_validator("start", "end")
     @classmethod
@@ -282,30 +252,3 @@ class Topic(Options):
             raise OptionError(
                 f"'{history}' collides with the history of '{name}'. Rename it.", "tables", history
             )
-        for column in table.references:
-            self._check_reference(name, column, "tables", name, "columns", column, "references")
-
-    def _check_reference(self, name: str, column: str, *place: str) -> None:
-        table = self.tables[name]
-        reference = table.references[column]
-        self._check_table_name(reference.table, *place)
-        target = self.tables[reference.table]
-        if len(target.key) != len({column, *reference.with_}) or column in reference.with_:
-            raise OptionError(
-                f"the key of '{reference.table}' is [{', '.join(target.key)}]. "
-                "A reference needs a key, and 'with' lists its other columns.",
-                *place,
-            )
-        if reference.as_ and not target.surrogate_key:
-            raise OptionError(f"'as' needs a 'surrogate_key' on the table '{reference.table}'", *place)
-        for key, own in self.referring_columns(name, column).items():
-            theirs, ours = target.columns[key].type, table.columns[own].type
-            if not theirs.holds(ours) and (reference.unknown == "embryo" or not ours.holds(theirs)):
-                raise OptionError(
-                    f"'{own}' is {ours}, but {reference.table}.{key} is {theirs}. Give both one type.", *place
-                )
-            if target.singleton_key[key] is None:
-                raise OptionError(
-                    f"{reference.table}.{key} is {theirs}, so it needs a 'default' as the singleton's key",
-                    *place,
-                )

@@ -10,13 +10,13 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from kms_pipeline.spec.errors import suggestion
-from kms_pipeline.spec.kinds import KINDS, Kind, dump
+from kms_pipeline.spec.kinds import KINDS, Custom, Kind, dump
 from kms_pipeline.spec.links import Link, links_of
 from kms_pipeline.spec.options import OptionError
 from kms_pipeline.spec.quality import Anomalies, Bound, Rule
 from kms_pipeline.spec.reads import order_by_reads, other_topics_read
 from kms_pipeline.spec.table import Table
-from kms_pipeline.spec.topic import Custom, Topic
+from kms_pipeline.spec.topic import Topic
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,7 +251,7 @@ def _workflows(topic: Topic, topics: Mapping[str, Topic] | None) -> Iterator[Wor
         needs = known(custom.depends_on, "workflows", name)
         made = workflow(
             name,
-            next(k for k in KINDS if getattr(custom, k, None)),
+            custom.kind.name,
             custom.subtopic or name,
             needs,
             custom,
