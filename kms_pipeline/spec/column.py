@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Annotated, Literal, Self
@@ -23,11 +24,42 @@ Type = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class Position:
+    """A field of a delimited row or, with `last`, the characters of a fixed-width line. Both count from 1."""
+
+    first: int
+    last: int | None = None
+
+    @classmethod
+    def parse(cls, value: object) -> "Position":
+        match = re.fullmatch(r"([0-9]{1,7})(?: ?[-–] ?([0-9]{1,7}))?", str(value))
+        if not match or not 0 < int(match[1]) <= int(match[2] or match[1]):
+            raise ValueError(
+                f"'{value}' is no position. Write a field as 3 and characters as 19-78. Both count from 1."
+            )
+        return cls(int(match[1]), int(match[2]) if match[2] else None)
+
+    def __str__(self) -> str:
+        return f"{self.first}-{self.last}" if self.last else str(self.first)
+
+
+PositionOption = Annotated[
+    Position,
+    PlainValidator(Position.parse),
+    PlainSerializer(str),
+    WithJsonSchema({"type": ["integer", "string"]}),
+]
+
+
 class Column(Options):
     shorthand = "type"
 
     type: Type
     from_: Many[str] = Field((), alias="from")
+    position: PositionOption | None = None
+    scale: int = Field(0, ge=0, le=100)
+    overpunch: bool = False
     strip: str = ""
     map: dict[str, str] = Field(default_factory=dict)
     value: Literal["day"] | None = None
@@ -51,6 +83,14 @@ class Column(Options):
     def _check(self) -> Self:
         if self.value and self.type.kind != "date":
             raise OptionError("a column with 'value: day' has the type date", "type")
+        if self.position and (self.from_ or self.value):
+            raise OptionError("give only one of 'position', 'from' and 'value'", "position")
+        if self.scale and self.type.kind not in ("numeric", "double"):
+            raise OptionError(
+                f"'scale' gives decimals, which {self.type} does not hold. Use numeric.", "scale"
+            )
+        if self.overpunch and not self.type.is_number:
+            raise OptionError(f"'overpunch' is for numbers, not for {self.type}", "overpunch")
         if self.formats and not self.type.is_moment:
             raise OptionError(f"'formats' is for dates and times, not for {self.type}", "formats")
         for pattern in self.formats:

@@ -41,8 +41,11 @@ class Format(Options):
     date_order: Literal["dmy", "mdy"] | None = None
     null_values: Many[str] = ()
     header: bool = True
+    header_rows: int = Field(1, ge=1, le=10)
+    skip_rows: int = Field(0, ge=0, le=10_000)
     skip_footer: int = Field(0, ge=0)
     sheet: str | None = None
+    member: str | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -50,4 +53,6 @@ class Format(Options):
             raise OptionError("the delimiter cannot be empty. For a tab, write: tab", "delimiter")
         if self.delimiter and self.delimiter in ('"' if self.quote is None else self.quote, self.escape):
             raise OptionError("the delimiter must differ from the quote and the escape", "delimiter")
+        if self.header_rows > 1 and not self.header:
+            raise OptionError("'header_rows' does not go with 'header: false'", "header_rows")
         return self
