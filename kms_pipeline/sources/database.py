@@ -92,6 +92,8 @@ def check(project: Project, topic: Topic, table_name: str) -> None:
 def _statement(topic: Topic, table: Table, day: date) -> tuple[str, str]:
     """The option that holds the period's SQL, and that SQL."""
     assert table.query
+    if table.query.first and day == _first_period(topic, table):
+        return "first", table.query.first
     return "sql", table.query.sql
 
 

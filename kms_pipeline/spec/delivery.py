@@ -38,6 +38,7 @@ Days = Annotated[DayName, BeforeValidator(_lower)]
 class Query(Options):
     url: str
     sql: Sql
+    first: Sql | None = None
 
 
 class Delivery(Options):

@@ -8,9 +8,10 @@ import pytest
 from sqlalchemy import make_url
 
 from kms_pipeline import parse
-from kms_pipeline.sources.database import fetch
+from kms_pipeline.sources.database import check, fetch
 from kms_pipeline.sources.row_file import BATCH_ROWS
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
+from kms_pipeline_tests.feed import loaded
 from kms_pipeline_tests.storage.shop import D1, Shop
 
 
@@ -196,3 +197,35 @@ def test_the_sources_own_time_limit_is_named_and_a_timeout_replaces_it(tmp_path,
     ):
         part_of(shop)
     assert part_of(shop, timeout=3600).size
+
+
+def test_the_first_period_that_is_due_takes_all_earlier_rows_too(feed):
+    feed.execute(
+        "CREATE TABLE crm AS SELECT n AS id, '2022-04-03'::date + n AS sold FROM generate_series(-1, 4) n"
+    )
+    feed.topic(
+        f"""
+        tables:
+          orders:
+            days: [tue, wed]
+            query:
+              url: {feed.url}
+              sql: SELECT id FROM crm WHERE sold = :day
+              first: SELECT id FROM crm WHERE sold < :end
+            columns: {{id: bigint}}
+        """,
+        days=3,
+    )
+    loaded(feed.run())
+    loaded(feed.run_days(2, refetch=True))
+    by_day = "SELECT _data_date::text, array_agg(id ORDER BY id) FROM t_raw.orders GROUP BY 1 ORDER BY 1"
+    assert feed.rows(by_day) == [("2022-04-05", [-1, 0, 1, 2]), ("2022-04-06", [3])]
+
+
+def test_a_check_finds_a_wrong_name_and_runs_no_query(tmp_path, database_url):
+    query = {"url": database_url, "sql": "-- slow\nSELECT pg_sleep(3600), :start;"}
+    shop = Shop(tmp_path, query=query)
+    check(shop.project, shop.topic, "orders")
+    shop = Shop(tmp_path, query=query | {"first": "SELECT * FROM nowhere"})
+    with pytest.raises(KmsError, match=r"nowhere.*Correct its 'first'"):
+        check(shop.project, shop.topic, "orders")
