@@ -1,1 +1,1 @@
-"""Tells people what needs their attention: warnings, failures, the digest and `on_failure`."""
+"""Says what needs attention: each step's state, cause and remedy, the digest, and `on_failure`."""

@@ -1,7 +1,8 @@
 """A step's state, cause and remedy. The command line, the digest, the dashboard and Dagster all word this."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal
 
@@ -24,6 +25,7 @@ _VERBS = {
 # The log stores the error of a limit together with the command that lifts it.
 _ACCEPTABLE = re.compile(r"(.*)\. To load it all the same: (kms .* --accept)", re.DOTALL)
 _ONE_TABLE = re.compile(r"kms run (\S+) --day (\S+) --only (\S+) --accept")
+_NAMED_STEP = re.compile(r"([\w/]+) of ([\w:+-]*\w)")
 _HELD = "the delivery is held"
 
 
@@ -76,8 +78,11 @@ class Diagnosis:
         return "\n".join([cause.sentence, *(remedy.describe(place) for remedy in cause.remedies)])
 
 
-def diagnose(step: Planned | Outcome, *, loaded: bool = False) -> Diagnosis:
-    """Explains a step of a plan or of a run. If it is `loaded` and has failed, a correction has failed."""
+def diagnose(step: Planned | Outcome, *, loaded: bool = False, automatic: bool = False) -> Diagnosis:
+    """Explains a step of a plan or of a run.
+
+    If it is `loaded` and has failed, a correction has failed. `automatic` says that the topic's sensor ticks.
+    """
     workflow, day = step.workflow, step.day
     if isinstance(step, Planned) and step.cause:
         cause = diagnose(step.cause)
@@ -87,7 +92,7 @@ def diagnose(step: Planned | Outcome, *, loaded: bool = False) -> Diagnosis:
     if acceptable := _ACCEPTABLE.fullmatch(reason):
         reason = acceptable[1]
         remedies.append(_accept(acceptable[2]))
-    awaits_delivery = workflow.kind == "stage" and not reason.startswith("that day is due")
+    awaits_delivery = workflow.traits.reads_source and not reason.startswith("that day is due")
     if state == "late" or (state == "waiting" and awaits_delivery):
         remedies.append(Remedy("It loads by itself once it comes, under kms up or with the next kms run"))
     if state == "late":
@@ -98,18 +103,57 @@ def diagnose(step: Planned | Outcome, *, loaded: bool = False) -> Diagnosis:
     elif state == "failed":
         command = rerun_command(workflow, day) if loaded else f"kms run {workflow.topic.name}"
         remedies.append(Remedy("Once the cause is fixed", command, "materialize this partition again"))
+    elif state in ("due", "stale") and automatic:
+        remedies.append(Remedy("It will load at the next tick of the sensor"))
+    elif state in ("due", "stale"):
+        remedies.append(Remedy("To load it", f"kms run {workflow.topic.name}", "materialize this partition"))
     return Diagnosis(workflow, day, _STATES.get(state, state), reason, tuple(remedies))
 
 
-def diagnose_not_repeated(workflow: Workflow, day: date) -> Diagnosis:
+def diagnose_not_repeated(workflow: Workflow, day: date, since: date | None = None) -> Diagnosis:
     """Explains a step that does not run again by itself, although its input has been corrected."""
-    remedy = Remedy("To repeat it", rerun_command(workflow, day), "materialize this asset alone")
+    remedy = Remedy("To repeat it", rerun_command(workflow, day, since), "materialize this asset alone")
     return Diagnosis(workflow, day, "not_repeated", "what it read has been corrected since it ran", (remedy,))
 
 
-def rerun_command(workflow: Workflow, day: date) -> str:
-    only = workflow.subtopic if workflow.is_layer else workflow.name
-    return f"kms run {workflow.topic.name} --day {workflow.topic.calendar.label(day)} --only {only}"
+def link_failures(steps: Iterable[Diagnosis]) -> list[Diagnosis]:
+    """A failed correction logs an error for each of its steps. This gives the others the culprit as cause."""
+    steps = list(steps)
+    failed = {
+        (step.workflow.topic.name, step.workflow.name, name): step
+        for step in steps
+        if step.state == "failed"
+        for name in (str(step.day), step.workflow.topic.calendar.label(step.day))
+    }
+
+    def linked(step: Diagnosis) -> Diagnosis:
+        topic = step.workflow.topic.name
+        for name, day in _NAMED_STEP.findall(step.reason) if step.state == "failed" else ():
+            culprit = failed.get((topic, name.removeprefix(f"{topic}/"), day)) or failed.get(
+                (topic, name, day)
+            )
+            if culprit and culprit.reason != step.reason and culprit.reason in step.reason:
+                return replace(step, remedies=(), cause=culprit)
+        return step
+
+    return [linked(step) for step in steps]
+
+
+def by_first_cause(steps: Sequence[Diagnosis]) -> dict[Diagnosis, list[Diagnosis]]:
+    """Each first cause that keeps something from loading, with the other steps that it holds up."""
+    known = {step.step: step for step in steps}
+    causes: dict[Diagnosis, list[Diagnosis]] = {}
+    for step in steps:
+        cause = known.get(step.first_cause.step, step.first_cause).first_cause
+        if cause.state not in ("due", "stale", "skipped", "success"):
+            causes.setdefault(known.get(cause.step, cause), []).extend([step] if step.cause else [])
+    return causes
+
+
+def rerun_command(workflow: Workflow, day: date, since: date | None = None) -> str:
+    label, only = workflow.topic.calendar.label, workflow.subtopic if workflow.is_layer else workflow.name
+    days = f"{label(since)}..{label(day)}" if since and since != day else label(day)
+    return f"kms run {workflow.topic.name} --day {days} --only {only}"
 
 
 def _skip_command(workflow: Workflow, day: date, reason: str) -> str:

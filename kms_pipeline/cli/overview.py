@@ -1,36 +1,24 @@
-"""`kms plan` and `kms status`: a survey in words."""
+"""`kms plan` and `kms status`."""
 
 from collections.abc import Sequence
-from datetime import date, timedelta
+from datetime import date
 from typing import Any
 
-import typer
-
+from kms_pipeline.alerts.diagnosis import Diagnosis, diagnose
+from kms_pipeline.alerts.situation import Situation, first_shown, not_repeated_alerts
 from kms_pipeline.cli import summary
 from kms_pipeline.cli.arguments import print_json
-from kms_pipeline.cli.words import COLOURS, by_workflow, path_of, print_table, spans, tell
-from kms_pipeline.planning.plan import Planned
+from kms_pipeline.cli.grid import print_grid, print_legend
+from kms_pipeline.cli.words import by_workflow, path_of, print_table, spans, tell
 from kms_pipeline.planning.planner import Planner
 from kms_pipeline.runner.watch import watch
+from kms_pipeline.spec.calendar import Hour, first_day
 from kms_pipeline.spec.project import Project
-from kms_pipeline.spec.topic import days_between
-from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.spec.topic import Topic
+from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.log import Step, read_log
-from kms_pipeline.state.topics import paused_topics
+from kms_pipeline.state.log import Step
 from kms_pipeline.tables.shapes import ShapeError, pending_changes, stored_shape
-
-_SIGNS = {
-    "success": "#",
-    "skipped": "-",
-    "due": ".",
-    "stale": "s",
-    "running": ">",
-    "waiting": "w",
-    "late": "L",
-    "failed": "F",
-    "blocked": "b",
-}
 
 
 def show_plan(
@@ -38,9 +26,11 @@ def show_plan(
 ) -> None:
     for graph in graphs:
         watch(session, project, graph)
-    planner = Planner(session, project, graphs, until=until)
-    planned = list(planner.steps())
-    raws = [w for graph in graphs for w in graph.values() if w.kind == "raw" and stored_shape(session, w)]
+    situation = Situation(Planner(session, project, graphs, until=until))
+    planned = situation.planned
+    raws = [
+        w for graph in graphs for w in graph.values() if w.traits.loads_delivery and stored_shape(session, w)
+    ]
     changes = {raw: pending_changes(session, raw, project.settings.undo_days) for raw in raws}
     ddl = [
         sql
@@ -53,14 +43,14 @@ def show_plan(
     if as_json:
         print_json(
             {
-                "steps": [_record(step.step, _state(step), step.reason) for step in planned],
+                "steps": [_record(diagnose(step)) for step in planned],
                 "ddl": ddl,
                 "misfits": mismatches,
             }
         )
         return
     rows = [
-        (path_of(workflow), state, spans(days))
+        (path_of(workflow), state, spans(days, workflow.topic.calendar))
         for state in ("stale", "due", "failed")
         for workflow, days in by_workflow(step.step for step in planned if step.state == state).items()
     ]
@@ -68,8 +58,8 @@ def show_plan(
         print_table(["would run", "because it is", "days"], rows)
     elif all(step.can_run for step in planned):
         tell("Nothing is due.")
-    summary.print_left(planned)
-    summary.print_resent(planner.resent())
+    summary.print_causes(situation.causes)
+    summary.print_alerts(situation.notices())
     for mismatch in (mismatch for mismatch in mismatches if all(step.reason != mismatch for step in planned)):
         tell(mismatch, "red")
     if ddl:
@@ -81,64 +71,49 @@ def show_plan(
 def show_status(
     session: Session, project: Project, graphs: Sequence[Graph], days: int, *, as_json: bool
 ) -> int:
-    planner = Planner(session, project, graphs)
-    planned, paused = list(planner.steps()), paused_topics(session)
-    cells: dict[Step, tuple[str, str]] = {}
-    shown = {}
-    for graph in graphs:
-        last = planner.last_days[graph.topic.name]
-        shown[graph.topic.name] = window = days_between(
-            max(graph.topic.start, last - timedelta(days=days - 1)), last
-        )
-        log = read_log(session, graph.values(), last - timedelta(days=days - 1), last)
-        cells |= {
-            (workflow, day): (entry.status, (entry.version and entry.version.reason) or "")
-            for day in window
-            for workflow in graph.values()
-            if (entry := log[workflow, day]).loaded
-        }
-    cells |= {step.step: (_state(step), step.reason) for step in planned}
+    """Shows each topic's newest periods, and every step that is open, however old it is."""
+    situation = Situation(Planner(session, project, graphs))
+    shown = [_newest(graph.topic, situation.planner.last_days[graph.topic.name], days) for graph in graphs]
+    cells: dict[Step, Diagnosis] = {}
+    for graph, periods in zip(graphs, shown, strict=True):
+        cells |= situation.grid(graph, periods[0], periods[-1]) if periods else {}
+    cells |= {step.step: step for step in situation.steps}
     if as_json:
+        order = {workflow: n for n, workflow in enumerate(w for graph in graphs for w in graph.values())}
         print_json(
-            [_record(step, *cell) for step, cell in sorted(cells.items(), key=lambda item: item[0][1])]
+            [_record(cells[step]) for step in sorted(cells, key=lambda step: (step[1], order[step[0]]))]
         )
     else:
-        for graph in graphs:
-            _print_grid(graph, shown[graph.topic.name], cells, paused=graph.topic.name in paused)
-        seen = {state for state, _ in cells.values()}
-        tell("  ".join(f"{sign} {state}" for state, sign in _SIGNS.items() if state in seen))
-        if due := [step.day for step in planned if step.state in ("due", "stale")]:
-            tell(f"Ready to run: {spans(due)}")
-        summary.print_left(planned)
-        summary.print_resent(planner.resent())
-    return summary.exit_status((step.cause or step).state for step in planned)
+        for graph, periods in zip(graphs, shown, strict=True):
+            print_grid(graph, periods, cells, paused=graph.topic.name in situation.paused)
+        print_legend({cell.state for cell in cells.values()})
+        _print_ready(situation.steps)
+        summary.print_causes(situation.causes)
+        summary.print_alerts([*situation.notices(), *not_repeated_alerts(cells.values())])
+    return summary.exit_status(step.first_cause.state for step in situation.steps)
 
 
-def _print_grid(graph: Graph, days: list[date], cells: dict[Step, tuple[str, str]], *, paused: bool) -> None:
-    topic = graph.topic
-    remark = (
-        " (disabled)" * (not topic.enabled) + " (rewound: its sensor rests until the next kms run)" * paused
-    )
-    typer.secho(f"{topic.name}  {spans(days) or f'starts on {topic.start}'}{remark}", bold=True)
-    width = max(map(len, graph))
-    tell(f"  {'':{width}} {''.join(f'{day.day:3}' for day in days)}")
-    for workflow in sorted(graph.values(), key=lambda w: (not w.is_layer, w.subtopic if w.is_layer else "")):
-        states = (cells.get((workflow, day), ("", ""))[0] for day in days)
-        signs = "".join(typer.style(f"{_SIGNS.get(state, ''):>3}", fg=COLOURS.get(state)) for state in states)
-        typer.echo(f"  {workflow.name:{width}} {signs}")
-    tell()
+def _newest(topic: Topic, last: date, count: int) -> list[date]:
+    return topic.calendar.between(first_shown(topic.calendar, topic.start, last, count), last)
 
 
-def _state(step: Planned) -> str:
-    return "skipped" if step.state == "idle" else step.state
+def _print_ready(steps: Sequence[Diagnosis]) -> None:
+    ready: dict[str, list[Diagnosis]] = {}
+    for step in steps:
+        if step.state in ("due", "stale"):
+            ready.setdefault(step.workflow.topic.name, []).append(step)
+    for topic, own in ready.items():
+        periods = summary.periods_of(step.step for step in own)
+        tell(f"Ready to run: {periods} of {topic}. {own[0].remedies[0].describe()}")
 
 
-def _record(step: tuple[Workflow, date], state: str, reason: str) -> dict[str, Any]:
-    workflow, day = step
-    return {
-        "topic": workflow.topic.name,
-        "workflow": workflow.name,
-        "data_date": day,
-        "status": state,
-        "reason": reason or None,
+def _record(step: Diagnosis) -> dict[str, Any]:
+    record = {
+        "topic": step.workflow.topic.name,
+        "workflow": step.workflow.name,
+        "data_date": first_day(step.day),
+        "status": step.state,
+        "reason": step.reason or None,
+        "remedies": [remedy.describe() for remedy in step.first_cause.remedies],
     }
+    return record | ({"period_start": step.day.start.isoformat()} if isinstance(step.day, Hour) else {})

@@ -1,7 +1,9 @@
-"""Serves the page, its data and plotly's script."""
+"""Serves the page, its data, plotly's script, `/health` and `/metrics`."""
 
+import time
 from ipaddress import ip_address
 
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import Request
@@ -10,16 +12,26 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kms_pipeline.dashboard.board import Board
+from kms_pipeline.dashboard.monitoring import metrics_text, read_health
 from kms_pipeline.dashboard.page import as_json, live_page, plotly_script
 from kms_pipeline.spec.errors import KmsError, UsageError
 from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.state.ticks import GRACE_SECONDS
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
-def create_app(warehouse: Warehouse, dagster_url: str | None = None) -> Starlette:
-    """It connects on the first request for data, so it starts while the warehouse is down."""
-    html = live_page(warehouse.project, dagster_url)
+def create_app(
+    warehouse: Warehouse, dagster_url: str | None = None, *, with_sensors: bool = False
+) -> Starlette:
+    """It connects on the first request for data, so it starts while the warehouse is down.
+
+    `with_sensors` says that the caller also starts the sensors. They get some time for their first tick.
+    """
+    project, html, started = warehouse.project, live_page(warehouse.project, dagster_url), time.monotonic()
+
+    def is_starting() -> bool:
+        return with_sensors and time.monotonic() < started + GRACE_SECONDS
 
     def page(_request: Request) -> Response:
         return HTMLResponse(html, headers=_HEADERS)
@@ -30,15 +42,39 @@ def create_app(warehouse: Warehouse, dagster_url: str | None = None) -> Starlett
     def data(request: Request) -> Response:
         try:
             with warehouse.session() as session:
-                found = Board(session, warehouse.project).read(request.path_params["name"])
+                board = Board(session, project, sensors_are_starting=is_starting())
+                found = board.read(request.path_params["name"])
         except KmsError as error:
             return JSONResponse(
                 {"error": str(error)}, 404 if isinstance(error, UsageError) else 503, _HEADERS
             )
         return Response(as_json(found), media_type="application/json", headers=_HEADERS)
 
+    def health(_request: Request) -> Response:
+        try:
+            with warehouse.session() as session:
+                found = read_health(session, project, sensors_are_due=with_sensors and not is_starting())
+        except KmsError as error:
+            found = {"status": "failing", "error": str(error), "warehouse": False, "sensors": {}}
+        return JSONResponse(found, 503 if found["error"] else 200, _HEADERS)
+
+    def metrics(_request: Request) -> Response:
+        try:
+            with warehouse.session() as session:
+                text = metrics_text(Board(session, project).situation)
+        except KmsError:  # The metric kms_warehouse_up reports it, and /health gives the error.
+            text = metrics_text(None)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4, headers=_HEADERS)
+
+    routes = {
+        "/": page,
+        "/plotly.js": plotly,
+        "/data/{name:path}": data,
+        "/health": health,
+        "/metrics": metrics,
+    }
     return Starlette(
-        routes=[Route("/", page), Route("/plotly.js", plotly), Route("/data/{name:path}", data)],
+        routes=[Route(path, answer) for path, answer in routes.items()],
         middleware=[Middleware(_by_local_names_only)],
     )
 

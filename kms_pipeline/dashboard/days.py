@@ -1,100 +1,91 @@
-"""A stretch of days: each step's state, what there is to say about it, and its first rejects."""
+"""One page of periods: each step's state, its alerts, and its first rejects."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from datetime import date
 from typing import Any
 
+from kms_pipeline.alerts.alert import Alert
+from kms_pipeline.alerts.diagnosis import Diagnosis, Remedy
+from kms_pipeline.alerts.situation import Situation, not_repeated_alerts
 from kms_pipeline.alerts.warnings import warnings
-from kms_pipeline.dashboard.standing import Standing, news_record
-from kms_pipeline.planning.plan import Planned
+from kms_pipeline.dashboard.timeline import Timeline
 from kms_pipeline.spec.secrets import redact
-from kms_pipeline.spec.topic import days_between
 from kms_pipeline.spec.workflows import Graph
-from kms_pipeline.sql.session import Session
+from kms_pipeline.state.history import read_reject_samples, read_runs
+from kms_pipeline.state.loaded_steps import LoadedSteps
 
 _REJECTS_SHOWN = 20
 _LONGEST_RECORD = 300
+# An alert of one of these kinds describes a state of that name. Any other kind is a warning.
+_STATE_KINDS = ("failed", "late", "blocked", "waiting", "skipped", "not_repeated")
 
 
-def read_days(
-    session: Session, graphs: Iterable[Graph], standing: Standing, first: date, last: date
-) -> dict[str, Any]:
-    topics = {graph.topic.name: _topic(session, graph, standing, first, last) for graph in graphs}
-    return {"days": days_between(first, last), "topics": topics}
+def read_days(situation: Situation, timeline: Timeline, last: date) -> dict[str, Any]:
+    """`before` and `after` are the periods next to the page, if there are any."""
+    calendar, first = timeline.calendar, timeline.page_start(last)
+    return {
+        "days": calendar.between(first, last),
+        "before": calendar.previous(first) if first > timeline.first else None,
+        "after": calendar.next(last) if last < timeline.last else None,
+        "topics": {graph.topic.name: _topic(situation, graph, first, last) for graph in timeline.graphs},
+    }
 
 
-def _topic(session: Session, graph: Graph, standing: Standing, first: date, last: date) -> dict[str, Any]:
-    span = {"topic": graph.topic.name, "names": list(graph), "first": first, "last": last}
-    steps: dict[str, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
-    for step in session.records(
-        """
-        SELECT data_date::text AS day, workflow, seconds, attempts, run_id AS run, pin ->> 'reason' AS reason,
-               CASE WHEN success AND status <> 'skipped' THEN 'ok' ELSE 'skipped' END AS state
-        FROM etl.etl_log
-        WHERE topic = :topic AND workflow = ANY(:names) AND data_date BETWEEN :first AND :last
-          AND status <> 'rewound'
-        """,
-        **span,
-    ):
-        day, workflow = step.pop("day"), step.pop("workflow")
-        steps[day][workflow] = step
-    # A step that has not succeeded is planned, unless it is no longer wanted.
-    for planned in standing.steps:
-        if planned.workflow.topic is graph.topic and first <= planned.day <= last:
-            state = _state(planned)
-            steps[str(planned.day)][planned.workflow.name] |= {
-                "state": state,
-                "reason": redact(planned.reason),
-            }
-    news = [n for n in standing.news if n.workflow.topic is graph.topic and first <= n.day <= last]
-    news += warnings(session, graph, first=first, last=last)
-    for item in news:
-        step = steps[str(item.day)][item.workflow.name]
-        if item.is_fault:
-            step |= {"state": item.kind, "reason": None}
-        elif step.get("state") in ("ok", "skipped", None):
-            step["state"] = "warning"
-    # The log keeps the run that loaded a day. After a failed correction, the one that failed is of interest.
-    for item in (item for item in news if item.kind == "failed"):
-        steps[str(item.day)][item.workflow.name]["run"] = session.value(
-            """
-            SELECT run_id FROM etl.run_log WHERE (topic, workflow, data_date) = (:topic, :workflow, :day)
-            ORDER BY id DESC LIMIT 1
-            """,
-            topic=graph.topic.name,
-            workflow=item.workflow.name,
-            day=item.day,
-        )
-    return {"steps": steps, "news": [news_record(item) for item in news], "rejects": _rejects(session, span)}
+def alert_record(alert: Alert) -> dict[str, Any]:
+    """`advice` and `command` repeat the last remedy that has a command."""
+    last = next((remedy for remedy in reversed(alert.remedies) if remedy.command), Remedy("See"))
+    return {
+        "topic": alert.workflow.topic.name,
+        "workflow": alert.workflow.name,
+        "subtopic": alert.workflow.subtopic,
+        "day": alert.day,
+        "kind": alert.kind,
+        "state": alert.kind if alert.kind in _STATE_KINDS else "warning",
+        "text": redact(alert.text),
+        "blocks": alert.blocks,
+        **_remedy_record(last),
+        "remedies": [_remedy_record(remedy) for remedy in alert.remedies],
+        "metric": alert.metric,
+    }
 
 
-def _state(planned: Planned) -> str:
-    """A step behind a delivery that is merely awaited must not look like a fault each morning."""
-    if planned.cause and planned.cause.state not in ("failed", "late"):
-        return "waiting"
-    return "skipped" if planned.state == "idle" else planned.state
+def _remedy_record(remedy: Remedy) -> dict[str, str]:
+    return {"advice": remedy.advice, "command": remedy.command}
 
 
-def _rejects(session: Session, span: dict[str, Any]) -> list[dict[str, Any]]:
-    """Those of a load that failed stand apart from those of the loaded day."""
-    return session.records(
-        """
-        SELECT data_date AS day, workflow, loaded, total, (
-            SELECT json_agg(json_build_array(file, line, column_name, reason, record) ORDER BY file, line)
-            FROM (SELECT file, line, column_name, left(reason, :longest) AS reason,
-                         left(record, :longest) AS record
-                  FROM etl.rejects
-                  WHERE (topic, data_date, workflow, loaded)
-                      = (:topic, steps.data_date, steps.workflow, steps.loaded)
-                  ORDER BY file, line LIMIT :shown) AS sample
-        ) AS rows
-        FROM (SELECT data_date, workflow, loaded, count(*) AS total FROM etl.rejects
-              WHERE topic = :topic AND workflow = ANY(:names) AND data_date BETWEEN :first AND :last
-              GROUP BY 1, 2, 3) AS steps
-        ORDER BY day, workflow DESC, loaded
-        """,
-        **span,
-        shown=_REJECTS_SHOWN,
-        longest=_LONGEST_RECORD,
+def _topic(situation: Situation, graph: Graph, first: date, last: date) -> dict[str, Any]:
+    session = situation.planner.session
+    cells, runs = situation.grid(graph, first, last), read_runs(session, graph, first, last)
+    alerts = [a for a in situation.open_alerts if a.workflow.topic is graph.topic and first <= a.day <= last]
+    alerts += warnings(LoadedSteps(session, graph, first=first, last=last))
+    rejects = read_reject_samples(
+        session, graph, first, last, rows=_REJECTS_SHOWN, characters=_LONGEST_RECORD
     )
+    warned = {(alert.workflow, alert.day) for alert in alerts if alert.kind not in _STATE_KINDS}
+    warned |= {step for step, sample in rejects if sample["loaded"]}
+    explained = {
+        (alert.workflow, alert.day) for alert in alerts if alert.kind in ("failed", "late", "waiting")
+    }
+    steps: dict[str, dict[str, Any]] = defaultdict(dict)
+    for (workflow, day), cell in cells.items():
+        record = runs.get(cell.step, {}) | {"state": _state(cell, cell.step in warned), "reason": None}
+        if details := record.pop("details", None):
+            record["details"] = redact(details)
+        if cell.step not in explained:
+            record["reason"] = cell.reason or None
+            record |= {"remedies": [_remedy_record(r) for r in cell.remedies]} if cell.remedies else {}
+        steps[str(day)][workflow.name] = record
+    return {
+        "steps": steps,
+        "news": [alert_record(alert) for alert in [*alerts, *not_repeated_alerts(cells.values())]],
+        "rejects": [{"day": day, "workflow": workflow.name, **sample} for (workflow, day), sample in rejects],
+    }
+
+
+def _state(cell: Diagnosis, has_warning: bool) -> str:
+    """A step behind a delivery that is only awaited must not look like an error each morning."""
+    if cell.cause and not cell.needs_attention:
+        return "waiting"
+    if has_warning and cell.state in ("success", "skipped"):
+        return "warning"
+    return "ok" if cell.state == "success" else cell.state

@@ -1,84 +1,139 @@
-"""Whether last night was fine, in one line."""
+"""Says in one line whether last night was fine."""
 
 from collections.abc import Sequence
-from datetime import date
+from datetime import UTC, date
 from typing import Any
 
-from kms_pipeline.alerts.digest_text import by_urgency, tally
-from kms_pipeline.alerts.outbox import notify_urls, read_unsent
-from kms_pipeline.alerts.warnings import Alert, warnings
-from kms_pipeline.dashboard.standing import Standing, news_record
-from kms_pipeline.planning.plan import Planned
-from kms_pipeline.spec.project import Project
+from kms_pipeline.alerts.alert import Alert, tally
+from kms_pipeline.alerts.diagnosis import Diagnosis
+from kms_pipeline.alerts.outbox import count_stuck
+from kms_pipeline.alerts.situation import Situation, not_repeated_alerts
+from kms_pipeline.alerts.warnings import warnings
+from kms_pipeline.dashboard.days import alert_record
+from kms_pipeline.spec.calendar import first_day
 from kms_pipeline.sql.locks import topic_is_busy
-from kms_pipeline.sql.session import Session
-from kms_pipeline.state.topics import paused_topics
+from kms_pipeline.state.history import has_any_entry
+from kms_pipeline.state.loaded_steps import LoadedSteps
 
-_MOST_NEWS = 100
+_MOST_ALERTS = 100
+_HOURS_COUNTED = 24
+
+Words = tuple[str, str, str]
+"""A state, a headline and a detail."""
 
 
-def judge_night(session: Session, project: Project, standing: Standing, last: date) -> dict[str, Any]:
-    """All open faults count, however old, and the warnings of each topic's last due day."""
-    news = list(standing.news)
-    for graph in project.graphs.values():
-        if graph.topic.enabled and (graph.topic.end or last) >= last:
-            day = graph.topic.last_due_day(standing.now)
-            news += warnings(session, graph, first=day, last=day)
-    news.sort(key=by_urgency)
-    state, headline, detail = _words(session, project, standing, news, last)
-    if paused := sorted(paused_topics(session) & project.graphs.keys()):
-        detail += f" Rewound, and left alone until the next kms run: {', '.join(paused)}."
-    told = [name for name, graph in project.graphs.items() if notify_urls(project, graph)]
-    if stuck := sum(message.tried_at is not None for name in told for message in read_unsent(session, name)):
+def read_verdict(situation: Situation) -> dict[str, Any]:
+    """All open errors count, however old they are. Warnings count only for each topic's last due period."""
+    session, project = situation.planner.session, situation.planner.project
+    alerts = sorted([*situation.open_alerts, *_newest_warnings(situation)], key=lambda alert: alert.urgency)
+    state, headline, detail = _words(situation, alerts)
+    if situation.paused:
+        detail += f" Rewound, and left alone until the next kms run: {', '.join(sorted(situation.paused))}."
+    if stuck := sum(count_stuck(session, project, graph) for graph in project.graphs.values()):
         detail += f" Digests that a channel of 'notify' has not taken: {stuck:,}."
     return {
         "state": state,
         "headline": headline,
         "detail": detail,
-        "news": [news_record(item) for item in news[:_MOST_NEWS]],
-        "more": max(len(news) - _MOST_NEWS, 0),
+        "news": [alert_record(alert) for alert in alerts[:_MOST_ALERTS]],
+        "more": max(len(alerts) - _MOST_ALERTS, 0),
     }
 
 
-def _words(
-    session: Session, project: Project, standing: Standing, news: list[Alert], last: date
-) -> tuple[str, str, str]:
+def _newest_warnings(situation: Situation) -> list[Alert]:
+    """A topic that has ended is left out once other topics have gone past its end."""
+    planner, alerts = situation.planner, []
+    newest = max(map(first_day, planner.last_days.values()), default=date.min)
+    for name, graph in planner.project.graphs.items():
+        topic, last = graph.topic, planner.last_days[name]
+        if topic.enabled and not (last == topic.end and topic.calendar.last_day(last) < newest):
+            first = topic.calendar.previous(last, _HOURS_COUNTED - 1) if topic.every == "hour" else last
+            alerts += warnings(LoadedSteps(planner.session, graph, first=first, last=last))
+            alerts += not_repeated_alerts(situation.grid(graph, first, last).values())
+    return alerts
+
+
+def _words(situation: Situation, alerts: list[Alert]) -> Words:
+    session, project = situation.planner.session, situation.planner.project
     if not project.graphs:
         return "due", "No topics yet", "Draft one with: kms add TOPIC TABLE --file FILE"
-    steps = [step for step in standing.steps if step.state != "idle"]
-    busy = [name for name in project.graphs if topic_is_busy(session, name)]
-    also = f" So far: {tally(news)}." if news else ""
-    if faults := [item for item in news if item.is_fault]:
-        state = "failed" if any(item.kind == "failed" for item in faults) else "late"
-        held = [step for step in steps if step.cause and step.cause.state in ("failed", "late")]
-        detail = f"Since {faults[0].day}, in {_topics(faults)}."
-        return state, f"Needs attention: {tally(faults)}", detail + f" Blocked: {_count(held)}." * bool(held)
-    if busy:
+    steps = [step for step in situation.steps if step.state != "skipped"]
+    if errors := [alert for alert in alerts if alert.is_error]:
+        state = "failed" if any(alert.kind == "failed" for alert in errors) else "late"
+        held = [step for step in steps if step.state == "blocked" and step.needs_attention]
+        detail = f"Since {errors[0].period}, in {_topics(errors)}." + f" Blocked: {_count(held)}." * bool(
+            held
+        )
+        return state, f"Needs attention: {tally(errors)}", detail
+    warned = [alert for alert in alerts if alert.kind != "waiting"]
+    also = f" So far: {tally(warned)}." if warned else ""
+    if busy := [name for name in project.graphs if topic_is_busy(session, name)]:
         return "running", "Loading now", f"{', '.join(busy)}: {_count(steps)} to go.{also}"
-    if not session.value("SELECT true FROM etl.etl_log LIMIT 1"):
+    if steps:
+        state, headline, detail = _unfinished(situation, steps)
+        return state, headline, detail + also
+    if not has_any_entry(session):
+        return (
+            "due",
+            "Nothing has loaded yet",
+            "Nothing is due either. kms status shows when each topic starts.",
+        )
+    lasts = {g.topic.calendar.label(situation.planner.last_days[name]) for name, g in project.graphs.items()}
+    is_mixed = len({graph.topic.every for graph in project.graphs.values()}) > 1
+    loaded = f"Everything {'that is due' if is_mixed else f'up to {max(lasts)}'} is loaded"
+    if skips := [alert for alert in warned if alert.kind == "skipped"]:
+        names = ", ".join(f"{a.workflow.topic.name}/{a.workflow.subtopic} of {a.period}" for a in skips[:3])
+        return "warning", f"Loaded, with {tally(skips)}", f"Skipped: {names}. {loaded}: {tally(warned)}."
+    if warned:
+        return "warning", "Loaded, with warnings", f"{loaded}: {tally(warned)}."
+    return "ok", "Last night was fine", f"{loaded}, and the newest loads have no warnings."
+
+
+def _unfinished(situation: Situation, steps: list[Diagnosis]) -> Words:
+    automatic, now = situation.ticking - situation.paused, situation.planner.now
+    ready = [step for step in steps if step.state in ("due", "stale")]
+    by_hand = [step for step in ready if step.workflow.topic.name not in automatic]
+    waiting = [step for step in steps if step.state == "waiting"]
+    if by_hand and not has_any_entry(situation.planner.session):
         return "due", "Nothing has loaded yet", "See what is due with kms plan, and load it with kms run."
-    ready = [step for step in steps if step.can_run]
-    if behind := [
-        s for s in ready if s.state == "due" and s.workflow.topic.deadline_of(s.day) < standing.now
-    ]:
-        detail = f"{_count(behind)} of {_topics(behind)} could run, since {behind[0].day}, and nothing runs."
-        return "late", "Behind: days are not loaded", f"{detail} Start kms up, or: kms run"
-    if waiting := [step for step in steps if step.state == "waiting"]:
+    if behind := [s for s in by_hand if s.state == "due" and s.workflow.topic.deadline_of(s.day) < now]:
+        topic = behind[0].workflow.topic
+        detail = (
+            f"{_count(behind)} of {_topics(behind)} could run, since {topic.calendar.label(behind[0].day)}"
+        )
+        return (
+            "late",
+            "Behind: days are not loaded",
+            f"{detail}, and nothing runs. {_how_to_load(situation, topic.name)}",
+        )
+    if ready and not by_hand:
+        return (
+            "due",
+            "Not finished yet",
+            f"What is due in {_topics(ready)} will load at the next tick of the sensor.",
+        )
+    if waiting:
         first = min(waiting, key=lambda step: step.workflow.topic.deadline_of(step.day))
         topic = first.workflow.topic
         until = f"{topic.deadline_of(first.day).astimezone(topic.zone):%Y-%m-%d %H:%M} {topic.timezone}"
-        detail = f"{topic.name}/{first.workflow.subtopic} of {first.day} is awaited until {until}."
-        return "waiting", "Waiting for deliveries", detail + also
-    if steps:
-        return "due", "Not finished yet", f"{_count(steps)} of {_topics(steps)} to go.{also}"
-    if news:
-        return "warning", "Loaded, with warnings", f"Everything up to {last} is loaded: {tally(news)}."
-    return "ok", "Last night was fine", f"Everything up to {last} is loaded, and that day has no warnings."
+        what = f"{topic.name}/{first.workflow.subtopic} of {topic.calendar.label(first.day)}"
+        return "waiting", "Waiting for deliveries", f"{what} is awaited until {until}."
+    how = f" {_how_to_load(situation, by_hand[0].workflow.topic.name)}" if by_hand else ""
+    return "due", "Not finished yet", f"{_count(steps)} of {_topics(steps)} to go.{how}"
 
 
-def _topics(items: Sequence[Alert | Planned]) -> str:
+def _how_to_load(situation: Situation, topic: str) -> str:
+    if topic in situation.paused:
+        return f"Go on with kms run {topic}."
+    if tick := situation.ticks.get(topic):
+        last = f"The sensor {topic}_due last ticked at {tick.at.astimezone(UTC):%Y-%m-%d %H:%M} UTC."
+        return f"{last} Start kms up and check that the sensor is on, or use kms run."
+    return "Start kms up, or use kms run."
+
+
+def _topics(items: Sequence[Alert | Diagnosis]) -> str:
     return ", ".join(dict.fromkeys(item.workflow.topic.name for item in items))
 
 
-def _count(steps: Sequence[Planned]) -> str:
+def _count(steps: Sequence[Diagnosis]) -> str:
     return f"{len(steps):,} load{'s' * (len(steps) != 1)}"

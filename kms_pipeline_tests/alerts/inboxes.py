@@ -13,11 +13,18 @@ from aiosmtpd.controller import Controller
 class Mailbox:
     def __init__(self):
         self.messages = []
+        self.unknown = set()
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self.port = probe.getsockname()[1]
         self.url = f"mailto://127.0.0.1:{self.port}?from=kms@example.com&to=oncall@example.com"
         self._controller = None
+
+    async def handle_RCPT(self, _server, _session, envelope, address, _options):
+        if address in self.unknown:
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
 
     async def handle_DATA(self, _server, _session, envelope):
         self.messages.append(email.message_from_bytes(envelope.content, policy=email.policy.default))

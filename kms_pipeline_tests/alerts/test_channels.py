@@ -44,7 +44,20 @@ def test_a_channel_that_is_down_gets_its_messages_later_and_the_other_none_twice
     assert mail.subjects == [post["title"] for post in hook.posts] == subjects
 
 
-def test_a_mended_url_gets_what_the_wrong_one_missed_and_neither_is_shown(feed, hook, caplog):
+@pytest.mark.parametrize("second", [",gone@example.com", "&cc=gone@example.com", "&bcc=gone@example.com"])
+def test_a_dead_address_does_not_make_the_other_get_the_digest_again(feed, mail, second):
+    mail.unknown = {"gone@example.com"}
+    with_rejects(feed, mail.url + second)
+    night(feed)
+    [line] = night(feed)
+    assert line.startswith("t: address 2 of channel 1 of 'notify' (mailto) cannot be reached, or refused")
+    feed.settings(f"notify: {[mail.url]}")
+    assert night(feed) == []
+    assert [message["To"] for message in mail.messages] == ["oncall@example.com"]
+    assert feed.value("SELECT count(*) FROM etl.digests WHERE sent_at IS NULL") == 0
+
+
+def test_a_corrected_url_gets_what_the_wrong_one_missed_and_neither_is_shown(feed, hook, caplog):
     caplog.set_level(logging.DEBUG, "apprise")
     hook.refuses = lambda _: True
     with_rejects(feed, f"nosuch://{hook.TOKEN}", hook.url + "x", hook.TOKEN)

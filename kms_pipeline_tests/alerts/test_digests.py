@@ -1,13 +1,13 @@
-"""What the digest tells, and when."""
+"""What the digest says, and when."""
 
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from kms_pipeline.alerts import digests
+from kms_pipeline.alerts.alert import Alert
 from kms_pipeline.alerts.digest_text import LONGEST_BODY, write_digest
 from kms_pipeline.alerts.digests import send_digests
-from kms_pipeline.alerts.warnings import Alert
 from kms_pipeline.sql.locks import topic_lock
 from kms_pipeline_tests.alerts.inboxes import Mailbox
 from kms_pipeline_tests.feed import START, day, loaded
@@ -50,7 +50,7 @@ def make_d1_due_today(feed, tables):
     feed.topic(f"timezone: {zone}\nlag: {lag}\ntables:\n{tables}")
 
 
-def test_an_unusual_day_is_told_once_and_quiet_days_never(feed, mail):
+def test_an_unusual_day_is_sent_once_and_quiet_days_never(feed, mail):
     feed.topic("tables:\n" + table("a"), days=9)
     for number, rows in enumerate([200, 204, 196, 202, 198, 201, 199, 2, 200], 1):
         deliver(feed, "a", number, rows)
@@ -78,7 +78,7 @@ def test_a_missing_file_that_blocks_three_tables_is_one_message_over_five_ticks(
     assert f"kms skip t/shops --day {day(1)}" in body
 
 
-def test_a_failure_is_told_again_only_for_a_new_delivery_with_a_new_error(feed, mail):
+def test_a_failure_is_sent_again_only_for_a_new_delivery_with_a_new_error(feed, mail):
     feed.topic("tables:\n" + table("a", "max_rejects: 0"), days=1)
     deliver(feed, "a", 1, 3, "x,1")
     night(feed)
@@ -94,7 +94,7 @@ def test_a_failure_is_told_again_only_for_a_new_delivery_with_a_new_error(feed, 
     assert mail.subjects == [f"t {day(1)}: 1 failed"] * 2
 
 
-def test_each_kind_of_warning_is_told_with_its_command(feed, mail):
+def test_each_kind_of_warning_is_sent_with_its_command(feed, mail):
     checks = 'rules: {positive: {where: "n < 0"}}, expect: {raw_insert_count: {max: 3}}'
     full = table("c").replace("delta", "full")
     feed.topic("tables:\n" + table("a", checks) + table("b", "missing: skip") + full, days=2)
@@ -121,7 +121,7 @@ def test_each_kind_of_warning_is_told_with_its_command(feed, mail):
         assert words in body
 
 
-def test_idle_days_and_days_skipped_on_purpose_are_no_news(feed, mail):
+def test_idle_days_and_days_skipped_on_purpose_send_nothing(feed, mail):
     feed.topic("tables:\n" + table("a", "days: [mon, tue], expect: {raw_insert_count: {min: 1}}"), days=7)
     deliver(feed, "a", 1)
     feed.run()
@@ -130,7 +130,7 @@ def test_idle_days_and_days_skipped_on_purpose_are_no_news(feed, mail):
     assert feed.statuses("raw/a") == ["success", *["skipped"] * 6]
 
 
-def test_a_new_column_is_told_on_its_first_day_only(feed, mail):
+def test_a_new_column_is_sent_on_its_first_day_only(feed, mail):
     feed.topic("tables:\n" + table("a"), days=4)
     for number in (1, 2, 4):
         feed.deliver("a", number, "id,n,colour", f"{number},1,red")
@@ -140,7 +140,7 @@ def test_a_new_column_is_told_on_its_first_day_only(feed, mail):
     assert mail.subjects == [f"t {day(1)}: 1 note", f"t {day(4)}: 1 note"]
 
 
-def test_a_changed_past_delivery_and_its_failed_correction_are_each_told_once(feed, mail):
+def test_a_changed_past_delivery_and_its_failed_correction_are_each_sent_once(feed, mail):
     feed.topic("tables:\n" + table("a", 'rules: {positive: {where: "n < 0", severity: error}}'), days=2)
     deliver(feed, "a", 1)
     deliver(feed, "a", 2)
@@ -155,6 +155,30 @@ def test_a_changed_past_delivery_and_its_failed_correction_are_each_told_once(fe
         tell(feed)
     assert len(mail.messages) == 2
     assert "the day stays as it was loaded: rows break the rule positive" in mail.bodies[1]
+
+
+def test_an_edited_archive_file_that_fails_a_whole_correction_is_one_cause(feed, mail):
+    feed.topic("tables:\n" + table("a", "refined: {columns: {m: n}}"), days=3)
+    for number in (1, 2, 3):
+        deliver(feed, "a", number)
+    night(feed)
+    [archived] = (feed.root / "archive").rglob(f"a_{day(2)}.csv")
+    archived.chmod(0o644)
+    archived.write_text("id,n\n1,1\n")
+    assert len(feed.run_days(1, 3, force=True).problems) > 3
+    tell(feed)
+    assert [subject.partition(": ")[2] for subject in mail.subjects] == ["1 failed"]
+    assert mail.bodies[0].count(archived.name) == 1
+
+
+def test_the_rejects_of_stage_and_raw_are_counted_together(feed, mail):
+    feed.topic("tables:\n" + table("a", 'rules: {positive: {where: "n < 0", severity: reject}}'), days=1)
+    deliver(feed, "a", 1, 3, "7,-1", "x,1", "y,1")
+    night(feed)
+    assert mail.subjects == [f"t {day(1)}: 1 load with rejects"]
+    assert (
+        f"3 rows were set aside (2 in stage, 1 in raw), the first at a_{day(1)}.csv line 5" in mail.bodies[0]
+    )
 
 
 def test_a_catch_up_is_one_message_and_a_replay_is_none(feed, mail):
@@ -174,14 +198,14 @@ def test_a_catch_up_is_one_message_and_a_replay_is_none(feed, mail):
 def test_a_flood_is_cut_short_and_pushes_no_other_kind_out(feed):
     feed.topic("tables:\n" + table("a"))
     stage = feed.graph()["stage/a"]
-    news = [Alert(stage, day(n), "failed", f"{'long' * 900} the remedy", "", ()) for n in range(1, 500)]
-    body = write_digest("t", [*news, Alert(stage, day(1), "note", "a new column", "", ())]).body
+    news = [Alert(stage, day(n), "failed", f"{'long' * 900} the remedy") for n in range(1, 500)]
+    body = write_digest("t", [*news, Alert(stage, day(1), "note", "a new column")]).body
     assert len(body) <= LONGEST_BODY and "a new column" in body
     assert body.startswith(f"FAILED\n- stage/a of {day(1)}")
     assert f"and {499 - body.count('the remedy')} more" in body
 
 
-def test_the_past_is_not_told_when_notify_is_first_set_nor_in_a_rebuild(feed, mail):
+def test_the_past_is_not_sent_when_notify_is_first_set_nor_in_a_rebuild(feed, mail):
     feed.settings()
     feed.topic("tables:\n" + table("a"), days=2)
     for number in (1, 2):

@@ -7,6 +7,7 @@ const STATES = {
   blocked: ["⊘", "blocked"],
   running: ["▸", "running"],
   warning: ["!", "loaded, with warnings"],
+  not_repeated: ["≠", "not repeated"],
   waiting: ["…", "waiting"],
   stale: ["↻", "stale"],
   due: ["○", "due"],
@@ -15,6 +16,7 @@ const STATES = {
 };
 const KINDS = {
   failed: "Failed", late: "Late", balance: "Row count", missed: "Not delivered", resent: "Changed delivery",
+  waiting: "Awaited", skipped: "Skipped", not_repeated: "Not repeated",
   anomaly: "Anomaly", bound: "Out of bounds", rejects: "Rejects", findings: "Rule", note: "Note",
 };
 const PERIODS = [["30", "30 days"], ["90", "90 days"], ["365", "1 year"], ["all", "All"]];
