@@ -6,10 +6,15 @@ storage:
     module: kms_pipeline.defs.storage
     class: ProjectStorage
 
-# The output of users' code reaches the run's log as events, with its secrets hidden.
+# The sensors' logs go to the project's .kms. The output of users' code reaches a run's log as events.
 compute_logs:
-  module: dagster._core.storage.noop_compute_log_manager
-  class: NoOpComputeLogManager
+  module: kms_pipeline.defs.tick_logs
+  class: TickLogs
+
+# Without threads, one slow tick would hold up all other sensors.
+sensors:
+  use_threads: true
+  num_workers: 16
 
 # One run of a topic at a time. The others wait in the queue, where they hold no process.
 concurrency:

@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_POLL_SECONDS = 1  # seconds between looks at the services and at the spec's files
+_POLL_SECONDS = 1  # between checks of the services and of the spec's files
 
 
 @app.command()
 def up(
     project: ProjectOption = None,
-    port: Annotated[int, typer.Option(min=1, max=65535, help="Of Dagster's UI.")] = 3000,
-    dashboard_port: Annotated[int, typer.Option(min=1, max=65535, help="Of the dashboard.")] = 3001,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port of Dagster's UI.")] = 3000,
+    dashboard_port: Annotated[int, typer.Option(min=1, max=65535, help="The port of the dashboard.")] = 3001,
     host: Annotated[
         str, typer.Option(help="The address to listen on. Neither page has a login.")
     ] = "127.0.0.1",
@@ -59,10 +59,10 @@ def up(
             )
         while not stopping.wait(_POLL_SECONDS):
             if services.have_ended:
-                raise KmsError("Dagster has ended by itself. Its last words are above.")
+                raise KmsError("Dagster has ended by itself. Its output above should say why.")
             if spec != (spec := _spec_files(loaded.root)):
                 _follow_spec(loaded.root, services, dashboard)
-    print("Stopped.")
+    print("Stopped. A workflow that was loading has rolled back, and runs again after the next start.")
 
 
 @app.command()
@@ -85,7 +85,7 @@ def worker(
 
 
 def _ready_project(given: Path | None) -> "Project":
-    """A wrong spec or setting, or an outage, is one message here. From Dagster it would be a traceback."""
+    """Reports a wrong spec, a wrong setting or an outage in one message. Dagster would print a traceback."""
     from kms_pipeline.defs.home import tick_seconds
     from kms_pipeline.defs.storage import ProjectStorage
     from kms_pipeline.spec.project import load_project
@@ -93,7 +93,9 @@ def _ready_project(given: Path | None) -> "Project":
     from kms_pipeline.state.migrations import migrate
 
     if os.environ.get("KMS_BROKER_URL") and not find_spec("dagster_celery"):
-        raise UsageError("KMS_BROKER_URL needs an extra: pip install 'kms-pipeline[celery]'")
+        raise UsageError(
+            "KMS_BROKER_URL needs the extra 'celery'. In the checkout of kms-pipeline, run: pip install '.[celery]'"
+        )
     tick_seconds()
     project = load_project(given)
     with closing(Warehouse(project)) as warehouse, warehouse.session() as session:
@@ -134,14 +136,14 @@ def _follow_spec(root: Path, services: "Services", dashboard: "_Dashboard") -> N
     try:
         dashboard.show(load_project(root))
     except KmsError as error:
-        print(f"{error}\nNothing loads until the spec is mended.", file=sys.stderr, flush=True)
+        print(f"{error}\nNothing loads until the spec is fixed.", file=sys.stderr, flush=True)
         return
     done = services.reload()
     print("The spec has changed, and " + ("is in effect." if done else "needs a restart."), flush=True)
 
 
 class _Dashboard:
-    """Served from a thread, always for the newest valid spec."""
+    """Serves the dashboard from a thread, always for the newest valid spec."""
 
     def __init__(self, project: "Project", listening: socket.socket, dagster_url: str) -> None:
         import uvicorn

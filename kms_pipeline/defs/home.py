@@ -11,14 +11,15 @@ from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.project import Project, project_root
 
 LOCATION = "kms"
+TICK_DAYS = 2  # for which ticks that requested nothing are kept, and the logs of all ticks
 
 
 def served_root() -> Path:
-    """KMS_PROJECT, else this folder if it is a project, else the example in it."""
+    """The project in KMS_PROJECT, else the current folder if it is a project, else the example in that folder."""
     root = project_root()
     named = os.environ.get("KMS_PROJECT") or (root / "topics").is_dir() or (root / "kms.yaml").exists()
     if not named and not (root / "kms-demo").is_dir():
-        raise UsageError(f"{root} is no project. Name one in KMS_PROJECT, or create the example: kms demo")
+        raise UsageError(f"{root} is not a project. Name one in KMS_PROJECT, or create the example: kms demo")
     return root if named else root / "kms-demo"
 
 
@@ -30,14 +31,11 @@ def tick_seconds() -> int:
 
 
 def instance_settings() -> dict[str, Any]:
-    """The checkout's `dagster.yaml` says the same."""
+    """The file `dagster.yaml` in the checkout holds the same settings, with their reasons."""
     return {
         "storage": {"custom": {"module": "kms_pipeline.defs.storage", "class": "ProjectStorage"}},
-        # The output of users' code reaches the run's log as events, with its secrets hidden.
-        "compute_logs": {
-            "module": "dagster._core.storage.noop_compute_log_manager",
-            "class": "NoOpComputeLogManager",
-        },
+        "compute_logs": {"module": "kms_pipeline.defs.tick_logs", "class": "TickLogs"},
+        "sensors": {"use_threads": True, "num_workers": 16},
         "concurrency": {"pools": {"default_limit": 1, "granularity": "run"}},
         "run_coordinator": {
             "module": "dagster",
@@ -45,7 +43,7 @@ def instance_settings() -> dict[str, Any]:
             "config": {"dequeue_interval_seconds": 1},
         },
         "python_logs": {"python_log_level": "INFO"},
-        "retention": {"sensor": {"purge_after_days": {"skipped": 2}}},
+        "retention": {"sensor": {"purge_after_days": {"skipped": TICK_DAYS}}},
         "run_monitoring": {"enabled": False},
         "telemetry": {"enabled": False},
         "nux": {"enabled": False},
@@ -55,7 +53,8 @@ def instance_settings() -> dict[str, Any]:
 def write_home(project: Project) -> Path:
     """The project's DAGSTER_HOME. Its files hold no secret: those are read when they are needed."""
     settings = instance_settings()
-    settings["storage"]["custom"]["config"] = {"project": str(project.root)}
+    for part in (settings["storage"]["custom"], settings["compute_logs"]):
+        part["config"] = {"project": str(project.root)}
     settings["instance_class"] = {"module": "kms_pipeline.defs.internals", "class": "ProjectInstance"}
     if os.environ.get("KMS_BROKER_URL"):
         settings["run_launcher"] = {"module": "kms_pipeline.defs.workers", "class": "WorkerLauncher"}
@@ -73,7 +72,7 @@ def write_home(project: Project) -> Path:
 
 
 def _write(path: Path, content: dict[str, Any]) -> None:
-    """In one move, since another command may be reading it."""
+    """Replaces the file atomically, since another command may be reading it."""
     text = "# Written by kms, which overwrites any change.\n" + yaml.safe_dump(content)
     if not path.exists() or path.read_text() != text:
         draft = path.with_suffix(f".{uuid.uuid4().hex}")

@@ -22,7 +22,10 @@ def cleanup_schedules(project: Project) -> list[dg.ScheduleDefinition]:
             for day, instances in cleaned.held.items():
                 context.log.warning(f"{cleaned.table}: {', '.join(instances)} must still load {day}'s rows")
 
-    @dg.job(description="Drops the hub's rows that all are done with.", executor_def=dg.in_process_executor)
+    @dg.job(
+        description="Drops the hub's rows that all instances have loaded.",
+        executor_def=dg.in_process_executor,
+    )
     def hub_cleanup() -> None:
         clean()
 

@@ -14,8 +14,12 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 from dagster._core.events import AssetMaterializationPlannedData
 from dagster._core.instance import InstanceRef
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
+from dagster._core.storage.compute_log_manager import CapturedLogContext
+from dagster._core.storage.local_compute_log_manager import LocalComputeLogManager
 
 from kms_pipeline.defs.home import LOCATION
+
+__all__ = ["CapturedLogContext", "LocalComputeLogManager"]
 
 
 class CheckSpec(dg.AssetCheckSpec):

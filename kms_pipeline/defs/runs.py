@@ -1,4 +1,4 @@
-"""A topic's runs in flight, and how to tell those that were killed."""
+"""Finds a topic's runs in flight, and fails those whose process has died."""
 
 import time
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ Status = dg.DagsterRunStatus
 _IN_FLIGHT = [Status.QUEUED, Status.NOT_STARTED, Status.STARTING, Status.STARTED, Status.CANCELING]
 _KEY = "hashtextextended('kms run ' || :run_id, 0)"
 
-# Seconds without an event. A launched run is without its lock just before and after its op.
+# For how many seconds a run may have neither its lock nor an event. It has no lock just before and after its op.
 QUIET = 20
 _TO_START = 300
 _TO_FIND_A_WORKER = 3600
@@ -28,7 +28,7 @@ _TO_FIND_A_WORKER = 3600
 
 @contextmanager
 def alive(warehouse: Warehouse, run_id: str) -> Iterator[None]:
-    """A sign of life that the server takes back when the process dies, on whatever machine."""
+    """Holds a lock that shows that the run is alive. The server frees it when the process dies."""
     with warehouse.session() as session:
         session.run(f"SELECT pg_advisory_lock_shared({_KEY})", run_id=run_id)
         try:
@@ -39,16 +39,16 @@ def alive(warehouse: Warehouse, run_id: str) -> Iterator[None]:
 
 
 def is_from(trigger: str, run: dg.DagsterRun) -> bool:
-    """A re-execution copies the tags, but someone has asked for it in the UI."""
+    """A re-execution has the same tags, but it counts as a run that someone has asked for in the UI."""
     return run.tags.get(TRIGGER) == trigger and not run.parent_run_id
 
 
 def runs_in_flight(instance: dg.DagsterInstance, session: Session, project: Project, topic: str) -> list[str]:
-    """Their ids. Those that were killed are ended on the way, which frees the topic's slot in the queue."""
+    """Returns their ids. It fails the runs that were killed, which frees the topic's slot in the queue."""
     living = []
     for record in instance.get_run_records(dg.RunsFilter(statuses=_IN_FLIGHT)):
         run = record.dagster_run
-        topics = _topics_of(run, project)
+        topics = topics_of(run, project)
         if topic not in topics:
             continue
         # Other people's assets in the same run hold no lock, and may be quiet for hours.
@@ -59,7 +59,7 @@ def runs_in_flight(instance: dg.DagsterInstance, session: Session, project: Proj
     return living
 
 
-def _topics_of(run: dg.DagsterRun, project: Project) -> set[str]:
+def topics_of(run: dg.DagsterRun, project: Project) -> set[str]:
     keys = {*(run.asset_selection or ()), *(check.asset_key for check in run.asset_check_selection or ())}
     return {key.path[0] for key in keys} | {name for name in project.graphs if job_name(name) == run.job_name}
 
@@ -81,7 +81,7 @@ def _is_dead(instance: dg.DagsterInstance, session: Session, record: dg.RunRecor
 
 
 def _clear(instance: dg.DagsterInstance, run_id: str) -> None:
-    """It is read again, since it may have ended by itself and given up its lock meanwhile."""
+    """Reads the run again, since it may have ended by itself and given up its lock meanwhile."""
     run = instance.get_run_by_id(run_id)
     if run and run.status == Status.CANCELING:
         instance.report_run_canceled(run)

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 import urllib.request
 from collections.abc import Callable
@@ -21,7 +22,7 @@ _GRACE = 15  # seconds for each step of stopping
 
 
 def environment(project: Project) -> dict[str, str]:
-    """For any process of Dagster's that serves this project."""
+    """The variables for any process of Dagster's that serves this project."""
     return {
         "KMS_PROJECT": str(project.root),
         "DAGSTER_HOME": str(write_home(project)),
@@ -37,8 +38,12 @@ class Services:
         variables = environment(project)
         options = ["--host", host, "--port", str(port), "--log-level", "warning"]
         command = [sys.executable, "-W", "ignore", "-m", "dagster", "dev", *options]
-        self._supervised = SupervisedProcess(command, Path(variables["DAGSTER_HOME"]), variables)
-        self._process = self._supervised.process
+        reading, writing = os.pipe()
+        with os.fdopen(writing, "wb") as output:
+            self._supervised = SupervisedProcess(command, Path(variables["DAGSTER_HOME"]), variables, output)
+        self._process, self._is_muted = self._supervised.process, False
+        self._relay = threading.Thread(target=self._relay_output, args=[reading], daemon=True)
+        self._relay.start()
 
     @property
     def have_ended(self) -> bool:
@@ -48,23 +53,33 @@ class Services:
         return self._ask("{ version }", seconds=5)
 
     def reload(self) -> bool:
-        """The daemon shares the UI's code server, and follows."""
+        """Reloads the definitions. The daemon gets them too, since it shares the UI's code server."""
         return self._ask(_RELOAD, seconds=180)
 
     def stop(self) -> None:
-        """First the daemon, so that it starts no run and no tick loses its code server.
+        """Stops the daemon first, so that it starts no run and no tick loses its code server.
 
-        Then the runs are interrupted, which rolls their loads back. What has not gone in time is killed.
+        Then the runs are interrupted, which rolls their loads back. What has not ended in time is killed.
         """
+        # Each interrupted run would print a traceback. If Dagster has ended by itself, its output says why.
+        self._is_muted = not self.have_ended
         with closing(self._supervised):
             self._process.send_signal(signal.SIGINT)
             _await(lambda: self.have_ended)
             for number in (signal.SIGINT, signal.SIGKILL):
                 self._supervised.signal_group(number)
                 _await(self._all_are_gone)
+        self._relay.join(_GRACE)
+
+    def _relay_output(self, reading: int) -> None:
+        with os.fdopen(reading, errors="replace") as output:
+            for line in output:
+                # The pipe is drained even if the terminal is gone, or else Dagster would hang.
+                with suppress(OSError):
+                    print(line * (not self._is_muted), end="", file=sys.stderr, flush=True)
 
     def _all_are_gone(self) -> bool:
-        """By process group, since a code server and its runs outlive their parent."""
+        """Searches the process group, since a code server and its runs outlive their parent."""
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
                 if os.getpgid(process.pid) == self._process.pid and process.status() != psutil.STATUS_ZOMBIE:

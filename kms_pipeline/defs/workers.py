@@ -11,7 +11,7 @@ from kms_pipeline.defs.runs import WORKER_TASK
 from kms_pipeline.spec.secrets import conceal_passwords
 
 _QUEUE = "dagster"
-_NO_RESULTS = "cache+memory://"  # Nothing reads them, but without a place for them Celery warns.
+_NO_RESULTS = "cache+memory://"  # Nothing reads results, but Celery warns if it has no backend for them.
 _SETTINGS = {
     "broker_connection_retry_on_startup": True,
     "broker_connection_max_retries": None,
@@ -27,6 +27,9 @@ class WorkerLauncher(CeleryRunLauncher):
     def __init__(self, inst_data: Any = None) -> None:
         broker = os.environ["KMS_BROKER_URL"]
         conceal_passwords(broker)
+        if broker.startswith("rediss:") and "ssl_cert_reqs=" not in broker:
+            # Left to itself, Celery accepts any certificate.
+            broker += ("&" if "?" in broker else "?") + "ssl_cert_reqs=required&ssl_check_hostname=true"
         # dagster-celery defines the same task anew for each run that it launches.
         warnings.filterwarnings("ignore", "Task name 'execute_job' is already registered")
         super().__init__(_QUEUE, broker, _NO_RESULTS, config_source=_SETTINGS, inst_data=inst_data)
@@ -41,11 +44,11 @@ class WorkerLauncher(CeleryRunLauncher):
 
     @property
     def supports_check_run_worker_health(self) -> bool:
-        """Celery takes a killed worker's task for running. The sensor knows better, from the run's lock."""
+        """Celery reports a killed worker's task as running, so the sensor tests the run's lock instead."""
         return False
 
     def terminate(self, run_id: str) -> bool:
-        """With the signal that Dagster hears, so that the load rolls back and the run is canceled."""
+        """Sends SIGINT, which Dagster handles, so that the load rolls back and the run is canceled."""
         run = self._instance.get_run_by_id(run_id)
         task = run and run.tags.get(WORKER_TASK)
         if not run or not task or run.is_finished:
@@ -56,7 +59,7 @@ class WorkerLauncher(CeleryRunLauncher):
 
 
 def serve_runs(at_once: int) -> None:
-    """Until the process is told to stop."""
+    """Executes runs from the broker until the process gets a signal to stop."""
     app = WorkerLauncher().celery
     create_execute_job_task(app)
     alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]

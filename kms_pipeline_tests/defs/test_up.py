@@ -74,9 +74,11 @@ def test_a_run_is_terminated_the_spec_is_edited_and_all_is_stopped_in_the_middle
         )
         assert is_held()
 
-        family = up.family()
+        family, before = up.family(), up.output
         up.process.terminate()
         assert up.process.wait(120) == 0
+        [line] = up.output.removeprefix(before).splitlines()
+        assert line.startswith("Stopped. A workflow that was loading has rolled back")
         assert living(family) == []
         eventually(lambda: not is_held())
     assert feed.rows(attempts)[-1] == ("the run was stopped",)

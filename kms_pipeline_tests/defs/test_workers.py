@@ -1,10 +1,14 @@
 """Redis and real workers."""
 
+import subprocess
 from contextlib import ExitStack
 
 import dagster as dg
+import pytest
+from kombu.exceptions import OperationalError
 
 from kms_pipeline.defs.runs import WORKER_TASK
+from kms_pipeline.defs.workers import WorkerLauncher
 from kms_pipeline_tests.defs.site import ORDERS, deliver_orders, eventually
 from kms_pipeline_tests.defs.stack import (
     free_ports,
@@ -86,6 +90,27 @@ def test_two_workers_share_the_topics_one_is_killed_in_the_middle_of_a_load_and_
         assert survivor.process.wait(120) == 0
     assert feed.value("SELECT count(*) FROM etl.run_log WHERE status = 'killed'") == 1
     assert feed.state() == clean_load()
+
+
+def test_the_certificate_of_a_rediss_broker_is_checked(redis_server_path, tmp_path, monkeypatch):
+    def connect(host, query=""):
+        monkeypatch.setenv("KMS_BROKER_URL", f"rediss://{host}:{port}/0{query}")
+        with WorkerLauncher().celery.connection() as connection:
+            connection.ensure_connection(max_retries=0)
+
+    [port], certificate = free_ports(1), tmp_path / "cert.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=broker"
+    subprocess.run([*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
+    tls = f"--port 0 --tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no"
+    with service(
+        [redis_server_path, "--bind", "127.0.0.1", *tls.split()], tmp_path, tmp_path / "log"
+    ) as redis:
+        redis.until(lambda: "Ready to accept" in redis.output)
+        connect("127.0.0.1", f"?ssl_ca_certs={certificate}")
+        with pytest.raises(OperationalError, match=r"self.signed certificate"):
+            connect("127.0.0.1")
+        with pytest.raises(OperationalError, match="Hostname mismatch"):
+            connect("localhost", f"?ssl_ca_certs={certificate}")
 
 
 def test_a_worker_needs_a_broker(feed):
