@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 from sqlalchemy import make_url
 
+from kms_pipeline.planning.dry_run import DryRun
 from kms_pipeline.planning.planner import Planner
-from kms_pipeline.planning.request import Report, Request, choose_workflows, steps_of
+from kms_pipeline.planning.request import Request, choose_workflows, steps_of
+from kms_pipeline.planning.series import AskedDays, CatchUp
 from kms_pipeline.runner import repair
-from kms_pipeline.runner.asked_days import AskedDays
-from kms_pipeline.runner.catch_up import CatchUp
-from kms_pipeline.runner.day import DayRun
+from kms_pipeline.runner.day import Runner
 from kms_pipeline.spec.project import load_project
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.state.migrations import migrate
@@ -41,6 +41,8 @@ class Feed:
         (root / "topics").mkdir(parents=True, exist_ok=True)
         (root / "deliveries").mkdir(exist_ok=True)
         self._warehouse = None
+        self.period = day
+        self.dry_runs = None  # If it is a list, each series is first tried dry, and both reports are added.
         self.settings()
 
     def write(self, path, text):
@@ -81,32 +83,43 @@ class Feed:
     def run(self, *topics, until=None, **options):
         """All that is due."""
         graphs = self.warehouse.project.select(list(topics))
-        return self._series(CatchUp(self.warehouse, graphs, until=until and day(until), **options))
+        return self._series(
+            lambda engine: CatchUp(engine, graphs, until=until and self.period(until), **options)
+        )
 
     def run_days(self, *numbers, topic="t", only=(), **options):
         graph = self.graph(topic)
         steps = steps_of(
-            choose_workflows(graph, [only] if isinstance(only, str) else only), map(day, numbers)
+            choose_workflows(graph, [only] if isinstance(only, str) else only), map(self.period, numbers)
         )
-        return self._series(AskedDays(self.warehouse, Request(graph, day(numbers[0]), steps, **options)))
+        return self._series(
+            lambda engine: AskedDays(engine, Request(graph, self.period(numbers[0]), steps, **options))
+        )
 
     def skip(self, table, number, topic="t"):
         return self.run_days(number, topic=topic, only=table, skip="on purpose")
 
     def rewind(self, number, topic="t"):
-        return repair.rewind(self.warehouse, self.graph(topic), day(number), Listener())
+        return repair.rewind(self.warehouse, self.graph(topic), self.period(number), Listener())
 
     def rebuild(self, topic="t"):
         graph = self.graph(topic)
         return repair.rebuild(self.warehouse, graph, graph.groups, str(uuid.uuid4()), Listener())
 
     def _series(self, series):
-        total = Report()
-        while request := series.next_request():
-            report = DayRun(self.warehouse, request, str(uuid.uuid4())).execute()
-            series.record(request, report)
-            total.add(report)
-        return total
+        runner = Runner(self.warehouse)
+        if self.dry_runs is None:
+            return series(runner).run()
+        self.dry_runs.append((series(DryRun(self.warehouse)).run(), series(runner).run()))
+        return self.dry_runs[-1][1]
+
+    def dry_run(self, *numbers, topic="t", **options):
+        """What `kms run --day ... --dry-run` would touch, and its report."""
+        graph, dry_run = self.graph(topic), DryRun(Runner(self.warehouse).warehouse)
+        steps = steps_of(graph.values(), map(self.period, numbers))
+        return dry_run.touched, AskedDays(
+            dry_run, Request(graph, self.period(numbers[0]), steps, **options)
+        ).run()
 
     def plan(self, until=None, **options):
         project = self.warehouse.project
@@ -114,7 +127,7 @@ class Feed:
             migrate(session)
             return list(
                 Planner(
-                    session, project, project.graphs.values(), until=until and day(until), **options
+                    session, project, project.graphs.values(), until=until and self.period(until), **options
                 ).steps()
             )
 

@@ -12,16 +12,19 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import Empty, Queue
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from kms_pipeline.cli.words import harmless
 from kms_pipeline.planning.request import Report, Request
-from kms_pipeline.runner.day import DayRun
+from kms_pipeline.planning.series import Series
+from kms_pipeline.runner.day import DayRun, Runner
+from kms_pipeline.spec.errors import TransientError
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.state.attempts import STOPPED
 from kms_pipeline.steps.base import Listener
 
 if TYPE_CHECKING:
@@ -30,12 +33,6 @@ if TYPE_CHECKING:
 _LONGEST_HEAD_START = 5  # seconds, after which the run is to show in Dagster
 
 Started = tuple[Request, str, Future[Report]]
-
-
-class Series(Protocol):
-    def next_request(self) -> Request | None: ...
-
-    def record(self, request: Request, report: Report) -> None: ...
 
 
 class ProgressBar(Listener):
@@ -67,31 +64,6 @@ def progress_bar() -> Iterator[ProgressBar]:
         yield listener
 
 
-def execute(warehouse: Warehouse, graphs: Sequence[Graph], series: Series, progress: ProgressBar) -> Report:
-    loader = _Loader(warehouse, series, progress)
-    # The import below holds the interpreter's lock, which the load needs between its calls into C.
-    sys.setswitchinterval(0.0005)
-    with ThreadPoolExecutor(1, thread_name_prefix="load") as pool:
-        loading = pool.submit(loader.run)
-        try:
-            started = loader.started.get()
-            if started and any(workflow.kind == "stage" for workflow in started[0].workflows):
-                # Parsing and copying keep two cores busy, and what follows them only one.
-                started[2].add_done_callback(lambda _: progress.core_is_free.set())
-                progress.core_is_free.wait(_LONGEST_HEAD_START)
-            if not started:
-                loading.result()  # An unreachable warehouse is the load's to report, not Dagster's.
-            with _launcher(warehouse) as launcher:
-                while started:
-                    launcher.execute(*started)
-                    started = loader.started.get()
-                report = loading.result()
-                launcher.show_missed(graphs)
-            return report
-        finally:
-            loader.stop(loading)
-
-
 def show_in_dagster(warehouse: Warehouse, graphs: Sequence[Graph]) -> None:
     with _launcher(warehouse) as launcher:
         launcher.show_missed(graphs)
@@ -107,37 +79,61 @@ def _launcher(warehouse: Warehouse) -> "Launcher":
     return Launcher(warehouse)
 
 
-class _Loader:
-    def __init__(self, warehouse: Warehouse, series: Series, progress: ProgressBar) -> None:
-        self._warehouse, self._series, self._progress = warehouse, series, progress
-        self.started: Queue[Started | None] = Queue(maxsize=1)
-        self._current: DayRun | None = None
-        self._stopped = False
+class DagsterRunner(Runner):
+    """Runs a series in a thread of its own, and hands each request to Dagster in the calling thread."""
 
-    def run(self) -> Report:
-        total, bar = Report(), self._progress.bar
+    def __init__(self, warehouse: Warehouse, progress: ProgressBar) -> None:
+        super().__init__(warehouse, progress)
+        self.started: Queue[Started | None] = Queue(maxsize=1)
+        self._progress, self._stopped = progress, False
+        self._current: DayRun | None = None
+
+    def execute(self, series: Series, graphs: Sequence[Graph]) -> Report:
+        # The import below holds the interpreter's lock, which the load needs between its calls into C.
+        sys.setswitchinterval(0.0005)
+        with ThreadPoolExecutor(1, thread_name_prefix="load") as pool:
+            loading = pool.submit(self._load, series)
+            try:
+                started = self.started.get()
+                if started and any(workflow.traits.reads_source for workflow in started[0].workflows):
+                    # Parsing and copying keep two cores busy, and what follows them only one.
+                    started[2].add_done_callback(lambda _: self._progress.core_is_free.set())
+                    self._progress.core_is_free.wait(_LONGEST_HEAD_START)
+                if not started:
+                    loading.result()  # An unreachable warehouse is the load's to report, not Dagster's.
+                with _launcher(self.warehouse) as launcher:
+                    while started:
+                        launcher.execute(*started)
+                        started = self.started.get()
+                    report = loading.result()
+                    launcher.show_missed(graphs)
+                return report
+            finally:
+                self._stop(loading)
+
+    def _load(self, series: Series) -> Report:
         try:
-            while not self._stopped and (request := self._series.next_request()):
-                bar.update(self._progress.days, description=f"{request.graph.topic.name} {request.day}")
-                self._current = run = DayRun(self._warehouse, request, str(uuid.uuid4()), self._progress)
-                future: Future[Report] = Future()
-                self.started.put((request, run.run_id, future))
-                if self._stopped:
-                    break
-                try:
-                    future.set_result(run.execute())
-                except BaseException as error:
-                    future.set_exception(error)
-                    raise
-                self._series.record(request, future.result())
-                total.add(future.result())
-                bar.advance(self._progress.days)
+            return series.run()
         finally:
             self.started.put(None)
-        return total
 
-    def stop(self, loading: Future[Report]) -> None:
-        """After Ctrl-C or a fault of Dagster's: rolls back what runs, and waits for the thread."""
+    def run(self, request: Request) -> Report:
+        bar, future = self._progress.bar, Future[Report]()
+        bar.update(self._progress.days, description=f"{request.graph.topic.name} {request.day}")
+        self._current = run = DayRun(self.warehouse, request, str(uuid.uuid4()), self._progress)
+        self.started.put((request, run.run_id, future))
+        try:
+            if self._stopped:
+                raise TransientError(STOPPED)
+            future.set_result(run.execute())
+        except BaseException as error:
+            future.set_exception(error)
+            raise
+        bar.advance(self._progress.days)
+        return future.result()
+
+    def _stop(self, loading: Future[Report]) -> None:
+        """After Ctrl-C or an error in Dagster: rolls back what runs, and waits for the thread."""
         self._stopped = True
         while not loading.done():
             if self._current:

@@ -72,7 +72,7 @@ def run(
         raise UsageError("--day takes one topic and no --until: kms run TOPIC --day DAY[..DAY]")
     days = sorted({one for span in day for one in _days(graphs[0].topic, span)})
     workflows = choose_workflows(graphs[0], only or ())
-    stages = [workflow for workflow in workflows if workflow.kind == "stage"]
+    stages = [workflow for workflow in workflows if workflow.traits.reads_source]
     tables = {workflow.subtopic for workflow in workflows if workflow.kind in ("stage", "raw")}
     if file and (len(days) > 1 or not stages or len(tables) > 1):
         raise UsageError(

@@ -1,45 +1,35 @@
 """What the loading commands do once their arguments are checked. Each returns the exit status."""
 
 import uuid
-from collections.abc import Sequence
-from datetime import date
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
 
 from kms_pipeline.alerts.digests import send_digests
-from kms_pipeline.cli import summary
-from kms_pipeline.cli.execution import execute, progress_bar, show_in_dagster
-from kms_pipeline.cli.words import by_workflow, path_of, print_table, spans, tell
-from kms_pipeline.planning.planner import Planner
-from kms_pipeline.planning.request import Report, Request
+from kms_pipeline.cli import dry_runs, summary
+from kms_pipeline.cli.execution import DagsterRunner, progress_bar, show_in_dagster
+from kms_pipeline.cli.words import spans, tell
+from kms_pipeline.planning.completion import checked
+from kms_pipeline.planning.dry_run import DryRun
+from kms_pipeline.planning.planner import Planner, always
+from kms_pipeline.planning.request import Report, Request, steps_of
 from kms_pipeline.planning.sequence import Group
+from kms_pipeline.planning.series import AskedDays, CatchUp
 from kms_pipeline.runner import repair
-from kms_pipeline.runner.asked_days import AskedDays
-from kms_pipeline.runner.catch_up import CatchUp, always
-from kms_pipeline.runner.dry_run import DryRun, dry_run
+from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
-from kms_pipeline.spec.relations import relation_of
-from kms_pipeline.spec.secrets import redact
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
-from kms_pipeline.state.log import read_log
+from kms_pipeline.state.log import Step, read_log
 from kms_pipeline.state.migrations import migrate
 from kms_pipeline.state.topics import set_paused
 from kms_pipeline.storage.archive import Archive
 
 
 def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dry: bool = False) -> int:
-    warehouse = Warehouse(project)
-    with warehouse.session() as session:
-        migrate(session)
-        if dry:
-            planned = list(Planner(session, project, graphs, until=until, retry=always).steps())
-            days = by_workflow(step.step for step in planned if step.state in ("due", "stale"))
-            print_table(
-                ["workflow", "would", "days"], ((path_of(w), "run", spans(d)) for w, d in days.items())
-            )
-            summary.print_left(planned)
-            return 0
-        for graph in graphs:
-            set_paused(session, graph.topic.name, False)
+    warehouse = _opened(project, [] if dry else graphs)
+    if dry:
+        return _dry_run_due(warehouse, graphs, until)
     with progress_bar() as progress:
         if not progress.bar.disable:
             with warehouse.session() as session:
@@ -48,10 +38,12 @@ def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dr
                 (step.workflow.topic.name, step.day) for step in planned if step.state in ("due", "stale")
             }
             progress.bar.update(progress.days, total=len(runs))
-        catch_up = CatchUp(warehouse, graphs, until=until, listener=progress)
-        report = execute(warehouse, graphs, catch_up, progress)
-    with warehouse.session() as session:
-        planner = Planner(session, project, graphs, until=until, met=catch_up.met)
+        runner = DagsterRunner(warehouse, progress)
+        catch_up = CatchUp(runner, graphs, until=until)
+        report = runner.execute(catch_up, graphs)
+    with _problems_on_error(report), warehouse.session() as session:
+        # What is left is read from the log, as of the moment when the series found nothing more to run.
+        planner = Planner(session, project, graphs, until=until, met=catch_up.met, now=catch_up.planned_at)
         left = list(planner.steps())
         summary.print_report(session, project, report)
     if not report.outcomes and not left:
@@ -62,22 +54,40 @@ def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dr
         )
     summary.print_resent(planner.resent())
     summary.print_left(left, err=True)
-    _send_digests(warehouse, graphs)
-    return summary.exit_status((step.cause or step).state for step in left)
+    _notify(warehouse, graphs)
+    status = summary.exit_status((step.cause or step).state for step in left)
+    if not status and any(step.state in ("due", "stale") for step in left):
+        tell("More has become due meanwhile. Load it with: kms run", "yellow", err=True)
+        return summary.WAITING
+    return status
+
+
+def _dry_run_due(warehouse: Warehouse, graphs: Sequence[Graph], until: date | None) -> int:
+    dry_run = DryRun(warehouse)
+    catch_up = CatchUp(dry_run, graphs, until=until)
+    catch_up.run()
+    with warehouse.session() as session:
+        planner = Planner(
+            session, warehouse.project, graphs, until=until, met=catch_up.met, reader=dry_run.log
+        )
+        left = list(planner.steps())
+    if not dry_run.touched and not left:
+        tell("Nothing is due.")
+    dry_runs.print_touched(dry_run)
+    summary.print_resent(planner.resent())
+    summary.print_left(left)
+    return 0
 
 
 def run_days(project: Project, request: Request, *, dry: bool) -> int:
-    warehouse = Warehouse(project)
-    with warehouse.session() as session:
-        migrate(session)
-        if dry:
-            _print_dry_run(dry_run(session, project, request))
-            return 0
-        if request.file:  # A wrong path is a wrong call, not a failure of the day.
-            stage = next(workflow for workflow in request.workflows if workflow.kind == "stage")
-            Archive(project).store_file(stage.topic.name, stage.subtopic, request.day, request.file)
-        set_paused(session, request.graph.topic.name, False)
-    return _conclude(warehouse, request.graph, _execute_days(warehouse, request))
+    if request.file:  # A wrong path is a wrong call, not a failure of the day.
+        Archive(project).preview_file(request.file)
+    warehouse = _opened(project, [] if dry else [request.graph])
+    if dry:
+        dry_run = DryRun(warehouse)
+        dry_runs.print_asked(dry_run, AskedDays(dry_run, request).run())
+        return 0
+    return _conclude(warehouse, request.graph, _execute_days(warehouse, request), request.steps)
 
 
 def skip_days(project: Project, request: Request) -> int:
@@ -93,71 +103,84 @@ def skip_days(project: Project, request: Request) -> int:
         for step, outcome in report.outcomes.items()
         if outcome.result == "failed" or (not outcome.ok and log[step].loaded)
     }
+    loaded = [step for step in request.steps if log[step].loaded]
     if not failures:
-        days = spans(day for _, day in request.steps)
+        days = spans((day for _, day in request.steps), stage.topic.calendar)
         tell(f"Skipped {stage.topic.name}/{stage.subtopic} of {days}. What has waited goes on with: kms run")
-    return _conclude(warehouse, request.graph, Report(failures, report.corrections))
+    return _conclude(warehouse, request.graph, Report(failures, report.corrections), loaded)
 
 
 def rewind_topic(project: Project, graph: Graph, day: date) -> None:
     with progress_bar() as progress:
-        undone = repair.rewind(Warehouse(project), graph, day, progress)
+        warehouse = Warehouse(project)
+        undone = repair.rewind(warehouse, graph, day, progress)
     name = graph.topic.name
     taken = (
-        f"Took {spans(day for _, day in undone.replayed)} out" if undone.replayed else "Found no later day"
+        f"Took {spans((day for _, day in undone.replayed), graph.topic.calendar)} out"
+        if undone.replayed
+        else "Found no later day"
     )
     tell(f"{taken}: {name} is as it was at the end of {day}. Its sensor rests until the next: kms run {name}")
     summary.print_readers(undone.stale, undone.not_repeated)
+    show_in_dagster(warehouse, list(project.graphs.values()))
 
 
 def rebuild_groups(project: Project, graph: Graph, groups: Sequence[Group], *, accept: bool) -> int:
-    warehouse = Warehouse(project)
+    warehouse, run_id, topic = Warehouse(project), str(uuid.uuid4()), graph.topic
     with progress_bar() as progress:
-        report = repair.rebuild(warehouse, graph, groups, str(uuid.uuid4()), progress, accept=accept)
-        show_in_dagster(warehouse, [graph])
-    return _conclude(warehouse, graph, report)
+        report = repair.rebuild(warehouse, graph, groups, run_id, progress, accept=accept)
+        with _problems_on_error(report):
+            show_in_dagster(warehouse, [graph])
+    periods = topic.calendar.between(topic.start, topic.last_due_day(datetime.now(UTC)))
+    return _conclude(
+        warehouse, graph, report, steps_of((w for group in groups for w in group), periods), run_id
+    )
+
+
+def _opened(project: Project, resumed: Sequence[Graph]) -> Warehouse:
+    """The sensors of the `resumed` topics go on, if a rewind has paused them."""
+    warehouse = Warehouse(project)
+    with warehouse.session() as session:
+        migrate(session)
+        for graph in resumed:
+            set_paused(session, graph.topic.name, False)
+    return warehouse
 
 
 def _execute_days(warehouse: Warehouse, request: Request) -> Report:
     with progress_bar() as progress:
         progress.bar.update(progress.days, total=len({day for _, day in request.steps}))
-        return execute(warehouse, [request.graph], AskedDays(warehouse, request, progress), progress)
+        runner = DagsterRunner(warehouse, progress)
+        return runner.execute(AskedDays(runner, request), [request.graph])
 
 
-def _conclude(warehouse: Warehouse, graph: Graph, report: Report) -> int:
-    try:
-        with warehouse.session() as session:
-            summary.print_report(session, warehouse.project, report)
-    finally:  # What failed is told also where the cause is that the warehouse has gone.
-        summary.print_problems(report.problems)
-    _send_digests(warehouse, [graph])
+def _conclude(
+    warehouse: Warehouse, graph: Graph, report: Report, asked: Iterable[Step], run_id: str | None = None
+) -> int:
+    with _problems_on_error(report), warehouse.session() as session:
+        report = checked(session, report, asked, run_id)
+        summary.print_report(session, warehouse.project, report)
+    summary.print_problems(report.problems)
+    if report.problems and report.corrections:
+        tables = dict.fromkeys(
+            w.subtopic for correction in report.corrections for w, _ in correction.replayed
+        )
+        tell(f"The correction of {', '.join(tables)} is committed all the same.", "yellow", err=True)
+    _notify(warehouse, [graph])
     causes = {outcome.result for outcome in report.problems}
     return summary.exit_status(causes - {"blocked"} or causes)
 
 
-def _print_dry_run(found: DryRun) -> None:
-    if not found.touched:
-        tell("Nothing has changed since these days were loaded, so nothing would be touched.")
-        return
-    rows = []
-    for touch in dict.fromkeys(found.touched.values()):
-        for workflow, days in by_workflow(
-            step for step, how in found.touched.items() if how == touch
-        ).items():
-            table = relation_of(workflow)
-            what = (
-                table.label
-                if table
-                else ""
-                if workflow.kind == "rules"
-                else workflow.custom.python or " ".join(workflow.custom.command)
-            )
-            rows.append((path_of(workflow), touch, redact(what), spans(days)))
-    print_table(["workflow", "would", "table or command", "days"], rows)
-    for refusal in found.refusals:
-        tell(refusal, "red")
+@contextmanager
+def _problems_on_error(report: Report) -> Iterator[None]:
+    """What has failed is told also where the warehouse has gone, so that nothing else can be."""
+    try:
+        yield
+    except KmsError:
+        summary.print_problems(report.problems)
+        raise
 
 
-def _send_digests(warehouse: Warehouse, graphs: Sequence[Graph]) -> None:
+def _notify(warehouse: Warehouse, graphs: Sequence[Graph]) -> None:
     for line in send_digests(warehouse, graphs):
         tell(line, "yellow", err=True)

@@ -16,7 +16,8 @@ from kms_pipeline.defs.runs import TRIGGER, runs_in_flight
 from kms_pipeline.defs.specs import asset_key
 from kms_pipeline.planning.planner import Planner, back_off, with_back_off
 from kms_pipeline.planning.request import Request
-from kms_pipeline.runner.catch_up import CatchUp
+from kms_pipeline.planning.series import CatchUp
+from kms_pipeline.runner.day import Runner
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import load_project
 from kms_pipeline.spec.workflows import Graph, digest
@@ -70,7 +71,11 @@ class _Tick:
             return dg.SkipReason(f"Another process is loading {name}.")
         self._show_missed()
         paused = name in paused_topics(session)
-        request = None if paused else CatchUp(warehouse, [self._graph], retry=with_back_off).next_request()
+        request = (
+            None
+            if paused
+            else CatchUp(Runner(warehouse, sleeps=False), [self._graph], retry=with_back_off).next_request()
+        )
         for line in send_digests(warehouse, [self._graph], unattended=True):
             self._context.log.info(line)
         if paused:
@@ -130,7 +135,9 @@ class _Tick:
 
     def _first_cause(self) -> str:
         topic = self._graph.topic
-        planner = Planner(self._session, self._warehouse.project, [self._graph], retry=with_back_off)
+        planner = Planner(
+            self._session, self._warehouse.project, [self._graph], retry=with_back_off, sleep=False
+        )
         if step := next(planner.steps(), None):
             return (step.cause or step).sentence
         last = planner.last_days[topic.name]

@@ -14,8 +14,8 @@ from kms_pipeline.defs.runs import alive, is_from
 from kms_pipeline.defs.specs import asset_key
 from kms_pipeline.planning.planner import with_back_off
 from kms_pipeline.planning.request import Outcome, Report, Request, steps_of
-from kms_pipeline.runner.catch_up import CatchUp
-from kms_pipeline.runner.day import DayRun
+from kms_pipeline.planning.series import CatchUp
+from kms_pipeline.runner.day import Runner
 from kms_pipeline.spec.secrets import redact
 from kms_pipeline.state.attempts import read_retry_states
 from kms_pipeline.state.log import read_log
@@ -48,20 +48,17 @@ def work(record: Record) -> Events:
 
 
 def _execute(record: Record, request: Request) -> Report:
-    load = DayRun(record.warehouse, request, record.context.run.run_id, _RunLog(record))
-    try:
-        return load.execute()
-    except BaseException:  # Dagster terminates a run by raising in this thread.
-        load.stop()
-        raise
+    return _runner(record).run(request)
+
+
+def _runner(record: Record) -> Runner:
+    return Runner(record.warehouse, _RunLog(record), run_id=record.context.run.run_id, sleeps=False)
 
 
 def _catch_up(record: Record) -> Events:
     """The plan is made anew, and followed to its end: a tick for each day would cost more than the days."""
-    series = CatchUp(record.warehouse, [record.graph], retry=with_back_off, listener=_RunLog(record))
-    while not _is_paused(record) and (request := series.next_request()):
-        report = _execute(record, request)
-        series.record(request, report)
+    reports = iter(CatchUp(_runner(record), [record.graph], retry=with_back_off))
+    while not _is_paused(record) and (report := next(reports, None)):
         yield from record.report(report)
     yield from record.report(_overtaken(record))
 

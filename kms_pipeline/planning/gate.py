@@ -6,6 +6,7 @@ from datetime import date
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.state.log import Log, Step
+from kms_pipeline.state.versions import IDLE, InputVersion
 
 
 def first_unmet(
@@ -26,9 +27,12 @@ def _needs(
 ) -> Iterator[Step]:
     topic, prior = workflow.topic, workflow.topic.calendar.previous(day)
     graph = graphs[topic.name]
+    # Numbered batches are divided among the periods in order.
+    if workflow.traits.reads_source and workflow.table.is_numbered and not log[workflow, prior].loaded:
+        yield workflow, prior
     if topic.prior_day != "none":
         # A stale day is loaded, and its replay will put the later days right. Custom code has no replay.
-        if workflow.kind in ("python", "command") and not log[workflow, prior].fresh:
+        if workflow.traits.is_external and not log[workflow, prior].fresh:
             yield workflow, prior
         if not log[workflow, day].loaded:
             earlier = graph.values() if topic.prior_day == "topic" and not filling_in else [workflow]
@@ -53,9 +57,9 @@ def awaited(topic: Topic, earlier: Topic, day: date) -> tuple[date, date]:
 
 def is_idle(graph: Graph, log: Log, workflow: Workflow, day: date) -> bool:
     """Whether a raw or refined workflow has nothing to do, because nothing is delivered on that day."""
-    if workflow.kind not in ("raw", "refined"):
+    if not workflow.traits.prior_layer or workflow.works_when_idle:
         return False
-    if workflow.kind == "raw":
+    if workflow.traits.loads_delivery:
         return log[graph.layer("stage", workflow), day].idle
     writers = [
         graph[f"raw/{table}"] for table in (workflow.subtopic, *graph.topic.embryo_makers(workflow.subtopic))
@@ -63,10 +67,15 @@ def is_idle(graph: Graph, log: Log, workflow: Workflow, day: date) -> bool:
     return all(log[raw, day].idle or not raw.is_due(day) for raw in writers)
 
 
+def holds_same(raw: InputVersion | None, stage: InputVersion | None) -> bool:
+    """Whether two layers have one delivery. A raw that works in an idle period has no input version."""
+    return (raw or IDLE) == (stage or IDLE)
+
+
 def has_reached_raw(graph: Graph, log: Log, stage: Workflow, day: date) -> bool:
     """Whether raw holds the delivery that is staged. It may be stale all the same, for what it has read."""
     raw = log[graph.layer("raw", stage), day]
-    return raw.fresh or (raw.loaded and raw.version == log[stage, day].version)
+    return raw.fresh or (raw.loaded and holds_same(raw.version, log[stage, day].version))
 
 
 def takes_redelivery(graph: Graph, log: Log, stage: Workflow, day: date) -> bool:
@@ -75,7 +84,8 @@ def takes_redelivery(graph: Graph, log: Log, stage: Workflow, day: date) -> bool
     if not entry.observed or not entry.observed.resent:
         return False
     return (
-        graph.topic.redelivery == "apply"
+        entry.observed.change == "more batches"
+        or (graph.topic.redelivery == "apply" and entry.observed.change != "lost parts")
         or (entry.version is not None and entry.version.skip in ("missed", "idle"))
         or not has_reached_raw(graph, log, stage, day)
         or any(

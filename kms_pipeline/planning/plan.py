@@ -60,7 +60,7 @@ def plan(
     carried: set[Step] = set()
     for graph, workflow, day in _candidates(graphs, log, last_days):
         entry, step = log[workflow, day], (workflow, day)
-        resent = entry.fresh and workflow.kind == "stage" and takes_redelivery(graph, log, workflow, day)
+        resent = entry.fresh and workflow.traits.reads_source and takes_redelivery(graph, log, workflow, day)
         if entry.fresh and not resent and step not in carried:
             continue
         if unmet := first_unmet(graphs, foreseen, workflow, day):

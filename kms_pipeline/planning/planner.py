@@ -1,20 +1,23 @@
-"""Gathers what a plan needs from outside: the log, the sources, past failures and the tables' shapes."""
+"""Gathers what a plan needs: the log, the sources, past failures and the tables' shapes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 
 from kms_pipeline.planning.gate import awaited, takes_redelivery
+from kms_pipeline.planning.logs import LogReader
 from kms_pipeline.planning.plan import Blocker, Planned, plan
-from kms_pipeline.sources.hub import listings_of
+from kms_pipeline.planning.request import Report
+from kms_pipeline.sources.kinds import source_of
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph, Workflow, digest
 from kms_pipeline.sql.locks import topic_is_busy
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.attempts import KILLED, RetryState, read_retry_states
-from kms_pipeline.state.log import Step, last_source_state_before, last_update, read_open_log
+from kms_pipeline.state.log import Step, last_update
 from kms_pipeline.state.topics import check_calendars
-from kms_pipeline.state.versions import IDLE, InputVersion
+from kms_pipeline.state.versions import IDLE, UNREAD, SourceState
 from kms_pipeline.storage.listing import Listing, settled
 from kms_pipeline.tables.shapes import ShapeError, pending_changes
 
@@ -30,12 +33,16 @@ def inputs_of(session: Session, project: Project, workflow: Workflow, day: date,
     spans = {graph[name]: (day, day) for name in workflow.depends_on}
     for earlier in (project.graphs[name] for name in graph.topic.after):
         spans |= dict.fromkeys(earlier.values(), awaited(graph.topic, earlier.topic, day))
-    read = None if workflow.kind == "stage" else last_update(session, spans)
+    read = None if workflow.traits.reads_source else last_update(session, spans)
     return digest([graph.fingerprint, etag, read and read.timestamp()])
 
 
 def never(*_: object) -> bool:
     return False
+
+
+def always(*_: object) -> bool:
+    return True
 
 
 def back_off(failures: int) -> timedelta:
@@ -44,10 +51,10 @@ def back_off(failures: int) -> timedelta:
 
 
 def with_back_off(planner: "Planner", step: Step, retry_state: RetryState) -> bool:
-    """The sensor's rule: at once if the inputs have changed, else a few times for a fault that may pass."""
+    """The sensor's rule: at once if the inputs have changed, else a few times for a transient error."""
     workflow, day = step
     etag = ""
-    if workflow.kind == "stage":
+    if workflow.traits.reads_source:
         listing = planner.listing(workflow, day)
         etag = listing.etag if isinstance(listing, Listing) else ""
     if retry_state.inputs != inputs_of(planner.session, planner.project, workflow, day, etag):
@@ -60,20 +67,14 @@ def with_back_off(planner: "Planner", step: Step, retry_state: RetryState) -> bo
     )
 
 
-def without_delivery(stage: Workflow, day: date, listing: Listing, now: datetime) -> InputVersion | Blocker:
-    """What becomes of a day whose delivery is not whole: it is skipped, awaited or late."""
-    table, overdue = stage.table, now >= stage.topic.deadline_of(day)
-    if not listing.files:
-        if "any" in table.days and (overdue or not stage.topic.deadline):
-            return IDLE
-        if table.missing == "skip" and overdue:
-            return InputVersion(skip="missed", reason="no delivery came by the deadline")
-    growing = listing.files and not table.ready
-    return "late" if overdue and not growing else "waiting", listing.waits_for or ""
+def mismatch_of(session: Session, project: Project, raw: Workflow) -> KmsError | None:
+    """Why a table cannot take another period until it is rebuilt."""
+    problems = pending_changes(session, raw, project.settings.undo_days).problems
+    return ShapeError(raw, problems) if problems else None
 
 
 class Planner:
-    """One look at these topics. Topics that they run `after` are read too, and count as not asked for."""
+    """The plan of these topics at one moment. Topics that they run `after` are read too, and count as not asked for."""
 
     def __init__(
         self,
@@ -84,15 +85,16 @@ class Planner:
         until: date | None = None,
         retry: Retry = never,
         now: datetime | None = None,
-        patient: bool = False,
+        sleep: bool | None = None,
         met: Mapping[Step, Blocker] | None = None,
+        reader: LogReader | None = None,
     ) -> None:
-        """A `patient` survey takes a few seconds to see whether a young file still grows.
+        """With `sleep` it takes the time to see whether a young file still grows. If that is False, such a file waits.
 
         `met` is what runs have just met: they know best why their own steps did not load.
         """
         self.session, self.project, self.now = session, project, now or datetime.now(UTC)
-        self._retry, self._patient, self._met = retry, patient, met or {}
+        self._retry, self._sleep, self._met, self._reader = retry, sleep, met or {}, reader or LogReader()
         self.asked = {graph.topic.name for graph in graphs}
         needed = set(self.asked)
         for name, graph in reversed(project.graphs.items()):
@@ -103,13 +105,16 @@ class Planner:
             for name, g in self.graphs.items()
         }
         check_calendars(session, self.graphs.values())
-        self.log = read_open_log(session, self.graphs.values())
+        self.log = self._reader.open_periods(session, self.graphs.values())
         self.retry_states = read_retry_states(session, self.graphs.values())
         self._listings: dict[Step, Listing | KmsError] = {}
-        self._mismatches: dict[Workflow, str | None] = {}
+        self._mismatches: dict[Workflow, KmsError | None] = {}
+        self._states: dict[Workflow, SourceState] = {}
+        """Each source's state after the periods that have been planned so far."""
 
     def steps(self) -> Iterator[Planned]:
         """Lazily: a source is listed only when the plan gets to it."""
+        self._states = {}
         planned = plan(self.graphs, self.log, self.last_days, self._blocker)
         return (step for step in planned if step.workflow.topic.name in self.asked)
 
@@ -119,10 +124,7 @@ class Planner:
             (
                 (stage, day)
                 for (stage, day), entry in self.log.entries.items()
-                if stage.topic.name in self.asked
-                and entry.loaded
-                and entry.observed
-                and entry.observed.resent
+                if stage.topic.name in self.asked and entry.loaded and entry.is_resent
                 if not takes_redelivery(self.graphs[stage.topic.name], self.log, stage, day)
             ),
             key=lambda step: step[1],
@@ -133,10 +135,9 @@ class Planner:
             calendar, last = stage.topic.calendar, self.last_days[stage.topic.name]
             days = calendar.between(day, max(day, min(calendar.next(day, _LISTED_AHEAD), last)))
             try:
-                listings = listings_of(self.project, stage, days)
-                listings = (
-                    settled(self.project, stage.topic, stage.table, listings) if self._patient else listings
-                )
+                listings = source_of(self.project, stage).listings(days)
+                if self._sleep is not None:
+                    listings = settled(self.project, stage.topic, stage.table, listings, sleep=self._sleep)
                 self._listings |= {(stage, found): listing for found, listing in listings.items()}
             except KmsError as error:
                 self._listings |= dict.fromkeys(((stage, other) for other in days), error)
@@ -150,18 +151,18 @@ class Planner:
             return "running", ""
         if retry_state and not (topic in self.asked and self._retry(self, (workflow, day), retry_state)):
             return "failed", retry_state.error or KILLED
-        if workflow.kind in ("stage", "raw") and (mismatch := self._mismatch(workflow)):
-            return "failed", mismatch
-        found = self._delivery(workflow, day) if workflow.kind == "stage" else None
+        reads_source = workflow.traits.reads_source
+        if (reads_source or workflow.traits.loads_delivery) and (mismatch := self._mismatch(workflow)):
+            return "failed", str(mismatch)
+        found = self._delivery(workflow, day) if reads_source else None
         if topic not in self.asked and (not found or found[0] == "idle"):
             return "pending", f"run its topic with: kms run {topic}"
         return found
 
-    def _mismatch(self, workflow: Workflow) -> str | None:
+    def _mismatch(self, workflow: Workflow) -> KmsError | None:
         raw = self.graphs[workflow.topic.name].layer("raw", workflow)
         if raw not in self._mismatches:
-            problems = pending_changes(self.session, raw, self.project.settings.undo_days).problems
-            self._mismatches[raw] = str(ShapeError(raw, problems)) if problems else None
+            self._mismatches[raw] = mismatch_of(self.session, self.project, raw)
         return self._mismatches[raw]
 
     def _delivery(self, stage: Workflow, day: date) -> Blocker | None:
@@ -173,15 +174,41 @@ class Planner:
         if any(graph[name].is_due(day) and not self.log[graph[name], day].fresh for name in stage.depends_on):
             return None  # The file may be the work of a download that has yet to run.
         listing = self.listing(stage, day)
-        if isinstance(listing, KmsError) or not listing.waits_for:
+        if isinstance(listing, KmsError):
             return None  # The run meets the outage too, which logs it as a failure.
-        if (
-            stage.table.is_reference_file
-            and not listing.files
-            and last_source_state_before(self.session, stage, day)
-        ):
-            return None
-        disposition = without_delivery(stage, day, listing, self.now)
-        if isinstance(disposition, InputVersion):
-            return ("idle", "") if disposition == IDLE else None
-        return disposition
+        history = self._reader.history(self.session, (stage, day), entry, self.now)
+        if stage in self._states:
+            history = replace(history, earlier_state=lambda: self._states[stage])
+        seen = source_of(self.project, stage).observe(history, listing, lambda _: UNREAD)
+        if seen.state:
+            self._states[stage] = seen.state
+        if seen.version is None:
+            return "late" if seen.is_late else "waiting", seen.waits_for
+        return ("idle", "") if seen.version == IDLE else None
+
+
+def name_first_causes(
+    session: Session, project: Project, report: Report, day: date, reader: LogReader
+) -> Report:
+    """Gives each blocked step its first cause, since the nearest one is of little use: "raw has not loaded"."""
+    blocked = [outcome for outcome in report.outcomes.values() if outcome.unmet]
+    if not blocked:
+        return report
+    until, planned = blocked[0].workflow.topic.calendar.last_day(day), {}
+    if any(o.unmet not in report.outcomes or report.outcomes[o.unmet].unmet for o in blocked if o.unmet):
+        planner = Planner(session, project, project.graphs.values(), until=until, reader=reader)
+        planned = {step.step: step for step in planner.steps()}
+    outcomes = dict(report.outcomes)
+    for outcome in blocked:
+        assert outcome.unmet
+        nearest, step = report.outcomes.get(outcome.unmet), planned.get(outcome.unmet)
+        if nearest and nearest.result != "blocked":
+            message = f"{nearest.workflow.name} of {nearest.day} did not load: {nearest.message}"
+        elif step and step.can_run:
+            first = next(other for other in planned.values() if other.workflow.topic is step.workflow.topic)
+            first = first if step.state == "due" and first.day < step.day and first.can_run else step
+            message = f"{first.sentence}, and has to run first: kms run {step.workflow.topic.name}"
+        else:
+            message = (step.cause or step).sentence if step else outcome.message
+        outcomes[outcome.step] = replace(outcome, message=message)
+    return Report(outcomes, report.corrections)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from functools import cached_property
 from typing import Literal
 
 from kms_pipeline.spec.errors import UsageError, suggestion
@@ -18,7 +19,7 @@ class Request:
     steps: frozenset[Step]
     """Those of `day` run. Those of other days only share a correction with them."""
     unattended: bool = False
-    """The steps come from the plan. Otherwise someone has asked for the day, and so it looks at its source."""
+    """The steps come from the plan. Otherwise someone has asked for the day, and so its source is read again."""
     accept: bool = False
     force: bool = False
     refetch: bool = False
@@ -33,14 +34,26 @@ class Request:
     rebuild: bool = False
 
     @property
+    def first_day(self) -> date:
+        return min((day for _, day in self.steps), default=self.day)
+
+    @cached_property
+    def last_day(self) -> date:
+        return max((day for _, day in self.steps), default=self.day)
+
+    @property
+    def overrules_source(self) -> bool:
+        return self.file is not None or self.skip is not None
+
+    @property
     def workflows(self) -> list[Workflow]:
         return [workflow for workflow in self.graph.values() if (workflow, self.day) in self.steps]
 
-    @property
+    @cached_property
     def picks_custom_code(self) -> bool:
-        """Whoever picks nothing but functions and commands means them to run, also a second time."""
+        """Whether only functions and commands were picked, which then run also a second time."""
         picked = {workflow for workflow, _ in self.steps}
-        custom = all(workflow.kind in ("python", "command") for workflow in picked)
+        custom = all(workflow.traits.is_external for workflow in picked)
         return not self.unattended and custom and (self.named or len(picked) < len(self.graph))
 
 
@@ -74,6 +87,14 @@ class Outcome:
     metrics: Metrics = field(default_factory=dict)
     """Of a failed step, as far as it got."""
     notes: tuple[str, ...] = ()
+    details: str = ""
+    """The traceback of a failure in Python code."""
+    unmet: Step | None = None
+    """For a blocked step, the step that it waits for."""
+
+    @property
+    def step(self) -> Step:
+        return self.workflow, self.day
 
     @property
     def ok(self) -> bool:

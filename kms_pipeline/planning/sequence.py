@@ -3,45 +3,52 @@
 from collections.abc import Sequence
 from datetime import date
 
+from kms_pipeline.planning.facts import Facts
 from kms_pipeline.spec.errors import KmsError
-from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph, Workflow
-from kms_pipeline.sql.session import Session
-from kms_pipeline.state.log import Log, Step, newest_loaded
-from kms_pipeline.state.topics import undo_reach
+from kms_pipeline.state.log import Step
 
 Group = Sequence[Workflow]
-Place = tuple[date, int]
-"""Of a step in its group's sequence."""
+Position = tuple[date, int]
+"""A step's period, and its workflow's place within the period."""
 
 
-def place_of(graph: Graph, workflow: Workflow, day: date) -> Place:
-    return day, graph.position[workflow.name]
+def position_of(graph: Graph, step: Step) -> Position:
+    return step[1], graph.position[step[0].name]
 
 
-def head_of(session: Session, graph: Graph, group: Group) -> Place:
-    """The last step that has left something in the warehouse."""
-    return max(
-        (place_of(graph, *step) for step in newest_loaded(session, group).items()), default=(date.min, 0)
-    )
+def head_of(facts: Facts, group: Group) -> Position:
+    """The last step that has left something in the warehouse. A rebuild counts all its periods as run."""
+    if facts.request.rebuild:
+        return facts.request.day, len(facts.graph)
+    loaded = ((workflow, facts.newest[workflow]) for workflow in group if workflow in facts.newest)
+    return max((position_of(facts.graph, step) for step in loaded), default=(date.min, 0))
 
 
-def is_behind(graph: Graph, log: Log, head: Place, step: Step) -> bool:
+def is_behind(facts: Facts, head: Position, step: Step) -> bool:
     """Whether it or a later step has run already, so that running it is a correction."""
-    return log[step].loaded or place_of(graph, *step) < head
+    return facts.log[step].loaded or position_of(facts.graph, step) < head
 
 
-def too_old(session: Session, project: Project, graph: Graph, group: Group, day: date) -> KmsError | None:
-    newest = head_of(session, graph, group)[0]
-    if newest == date.min or day >= (reach := undo_reach(session, group, newest, project.settings.undo_days)):
+def undo_reach(facts: Facts, group: Group) -> date:
+    """The oldest period of a group that can be corrected. Raising `undo_days` brings no before-images back."""
+    newest = max((facts.newest[workflow] for workflow in group if workflow in facts.newest), default=None)
+    if newest is None:
+        return date.min
+    limit = group[0].topic.calendar.undo_limit(newest, facts.project.settings.undo_days)
+    return max([limit, *(facts.pruned[workflow] for workflow in group if workflow in facts.pruned)])
+
+
+def too_old(facts: Facts, group: Group, day: date) -> KmsError | None:
+    if day >= (reach := undo_reach(facts, group)):
         return None
     return KmsError(
         f"{day} is too old to undo: before-images reach back to {reach} (undo_days). "
-        f"Load it all again from the archive with: kms rebuild {graph.topic.name} --yes"
+        f"Load it all again from the archive with: kms rebuild {facts.graph.topic.name} --yes"
     )
 
 
-def first_days(graph: Graph, group: Group, cut: Place) -> dict[Workflow, date]:
+def first_days(graph: Graph, group: Group, cut: Position) -> dict[Workflow, date]:
     """The day from which each workflow is undone.
 
     An embryo does not say which table asked for it, so a day's makers of embryos are undone together.
@@ -50,7 +57,8 @@ def first_days(graph: Graph, group: Group, cut: Place) -> dict[Workflow, date]:
     makers = [
         graph.position[workflow.name]
         for workflow in group
-        if workflow.kind == "raw" and any(r.unknown == "embryo" for r in workflow.table.references.values())
+        if workflow.traits.loads_delivery
+        and any(r.unknown == "embryo" for r in workflow.table.references.values())
     ]
     if makers and position <= max(makers):
         position = min(position, *makers)

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 
 from kms_pipeline.alerts.outbox import follow_notify
-from kms_pipeline.runner.load import Load
+from kms_pipeline.hub.load_report import report_to_hubs
+from kms_pipeline.planning.request import Report
+from kms_pipeline.runner.attempts import Attempts
+from kms_pipeline.runner.transactions import load_transaction
 from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.locks import topic_lock
@@ -14,7 +19,7 @@ from kms_pipeline.state.attempts import close_killed
 from kms_pipeline.state.log import newest_loaded
 from kms_pipeline.state.migrations import migrate
 from kms_pipeline.state.readers import grant_readers
-from kms_pipeline.state.topics import prune_rejects, register, set_undo_reach, undo_reach
+from kms_pipeline.state.topics import prune_rejects, pruned_before, register, set_undo_reach
 from kms_pipeline.steps.base import Listener
 from kms_pipeline.tables import shapes
 from kms_pipeline.tables.undo import prune_images
@@ -37,31 +42,58 @@ def holding_topic(warehouse: Warehouse, graph: Graph, listener: Listener) -> Ite
             yield session
 
 
-def follow_spec(load: Load, session: Session) -> None:
-    """Creates and alters the tables. One that cannot follow its spec stops only itself."""
-    for raw in load.graph.values():
-        if raw.kind == "raw":
-            try:
-                changes = shapes.pending_changes(session, raw, load.project.settings.undo_days)
-                if changes.problems:
-                    raise shapes.ShapeError(raw, changes.problems)
-                shapes.apply(session, changes.statements)
-            except KmsError as error:
-                load.mismatches[raw.subtopic] = error
+def follow_spec(session: Session, project: Project, graph: Graph) -> dict[str, KmsError]:
+    """Creates and alters the tables. Returns the error of each that cannot follow its spec, which stops only itself."""
+    mismatches = {}
+    for name in graph.topic.tables:
+        try:
+            raw = graph[f"raw/{name}"]
+            changes = shapes.pending_changes(session, raw, project.settings.undo_days)
+            if changes.problems:
+                raise shapes.ShapeError(raw, changes.problems)
+            shapes.apply(session, changes.statements)
+        except KmsError as error:
+            mismatches[name] = error
+    return mismatches
 
 
-def prune(load: Load, session: Session) -> None:
-    """Both limits count back from the newest loaded day, so that a pause of the feed loses nothing."""
-    settings, graph = load.project.settings, load.graph
-    newest = newest_loaded(session, graph.values())
+def clean_up(
+    warehouse: Warehouse, graph: Graph, attempts: Attempts, report: Report, listener: Listener
+) -> None:
+    """The run's outcome stands whether or not this gets through, and the next run makes up for it."""
+    try:
+        with warehouse.session() as session:
+            attempts.withdraw(session)
+            for warning in tell_sources(session, warehouse.project, graph):
+                listener.say(warning)
+            if any(outcome.result == "success" for outcome in report.outcomes.values()):
+                _prune(session, warehouse.project, graph)
+    except KmsError as error:
+        listener.say(f"{graph.topic.name}: the clean-up after the run is left to the next one: {error}")
+
+
+def tell_sources(session: Session, project: Project, graph: Graph) -> list[str]:
+    """Returns a warning for each source that could not be told what has loaded."""
+    report_to_hubs(session, project, graph)
+    return []
+
+
+def _prune(session: Session, project: Project, graph: Graph) -> None:
+    """Both limits count back from the newest loaded period, so that a pause of the feed loses nothing."""
+    settings, calendar, newest = (
+        project.settings,
+        graph.topic.calendar,
+        newest_loaded(session, graph.values()),
+    )
+    pruned = pruned_before(session, graph.values())
     for group in graph.groups:
         if last := max((newest[workflow] for workflow in group if workflow in newest), default=None):
-            with load.transaction(session, list(group)):
-                reach = undo_reach(session, group, last, settings.undo_days)
-                set_undo_reach(session, group, reach)
-                for workflow in group:
-                    prune_images(session, workflow, reach)
+            reach = calendar.undo_limit(last, settings.undo_days)
+            if reach > max(graph.topic.start, min(pruned.get(workflow, date.min) for workflow in group)):
+                reach = max([reach, *(pruned[workflow] for workflow in group if workflow in pruned)])
+                with load_transaction(session, graph, group):
+                    set_undo_reach(session, group, reach)
+                    for workflow in group:
+                        prune_images(session, workflow, reach)
     if last := max(newest.values(), default=None):
-        prune_rejects(
-            session, graph.topic.name, graph.topic.calendar.days_before(last, settings.keep_rejects_days)
-        )
+        prune_rejects(session, graph.topic.name, calendar.days_before(last, settings.keep_rejects_days))

@@ -1,66 +1,73 @@
-"""Repairs beside a day's run: a rewind is the correction's undo alone, a rebuild its replay from the start."""
+"""Repairs beside a period's run: a rewind is a correction's undo alone, and a rebuild is a replay from the start."""
 
 from collections.abc import Sequence
 from datetime import date
 
+from kms_pipeline.planning.driver import Driver
+from kms_pipeline.planning.facts import Facts
+from kms_pipeline.planning.logs import LogReader
 from kms_pipeline.planning.request import Correction, Report, Request, steps_of
-from kms_pipeline.planning.sequence import Group, Place, too_old
-from kms_pipeline.runner.correction import Replay
-from kms_pipeline.runner.load import Load
-from kms_pipeline.runner.prepare import follow_spec, holding_topic, prune
-from kms_pipeline.runner.staleness import outdate_readers
-from kms_pipeline.runner.tasks import glance, task_for
-from kms_pipeline.spec.relations import Relations
-from kms_pipeline.spec.workflows import Graph, Workflow
-from kms_pipeline.sql.catalog import stored_columns
+from kms_pipeline.planning.sequence import Group, too_old
+from kms_pipeline.planning.staleness import outdated_readers
+from kms_pipeline.runner.execution import Execution
+from kms_pipeline.runner.prepare import clean_up, follow_spec, holding_topic
+from kms_pipeline.runner.transactions import load_transaction
+from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
-from kms_pipeline.sql.session import Session
-from kms_pipeline.state.entries import mark_rewound, write_version
-from kms_pipeline.state.log import Log, newest_loaded, read_log
-from kms_pipeline.state.topics import set_paused, set_undo_reach
-from kms_pipeline.state.versions import UNCHANGED, InputVersion
-from kms_pipeline.steps.base import Listener, Task
-from kms_pipeline.tables import shapes
+from kms_pipeline.state.entries import mark_absent_readers_stale, mark_rewound, mark_stale, write_version
+from kms_pipeline.state.log import newest_loaded
+from kms_pipeline.state.topics import set_paused
+from kms_pipeline.steps.base import Listener
 from kms_pipeline.tables.undo import undo
 
 
 def rewind(warehouse: Warehouse, graph: Graph, to: date, listener: Listener) -> Correction:
-    """Back to the end of that day. The result's `replayed` are the steps that were taken out."""
-    first = graph.topic.calendar.next(to)
-    load = Load(warehouse, Request(graph, first, frozenset()), "", listener)
+    """Goes back to the end of that period. The result's `replayed` are the steps that were taken out."""
+    first, project = graph.topic.calendar.next(to), warehouse.project
     # What must not be repeated unasked keeps its entries.
-    undone = [workflow for workflow in graph.values() if workflow.repeats or workflow.kind == "stage"]
+    undone = [workflow for workflow in graph.values() if workflow.repeats or workflow.traits.reads_source]
     with (
         holding_topic(warehouse, graph, listener) as session,
-        load.transaction(session, undone, correcting=True),
+        load_transaction(session, graph, undone, correcting=True),
     ):
+        facts = Facts(project, Request(graph, first, frozenset()), session.now()).with_log(
+            session, LogReader(), first
+        )
         for group in graph.groups:
-            if error := too_old(session, load.project, graph, group, first):
+            if error := too_old(facts, group, first):
                 raise error
-        loaded = [
-            step for step, entry in read_log(session, graph.values(), first).entries.items() if entry.loaded
-        ]
         for group in graph.groups:
             undo(session, dict.fromkeys(group, first))
         mark_rewound(session, undone, first)
-        stale, others = outdate_readers(
-            session, warehouse.project, graph, dict.fromkeys(graph.values(), first)
-        )
+        changed = dict.fromkeys(graph.values(), first)
+        outdated = outdated_readers(facts, changed)
+        stale = [step for step in outdated.stale if step[0] not in undone]
+        mark_stale(session, stale)
+        mark_absent_readers_stale(session, project, graph, changed)
         set_paused(session, graph.topic.name, True)
-    kept = {*others, *(step for step in loaded if step[0] not in undone)}
+    entries = facts.log.entries.items()
+    loaded = [
+        (w, day) for (w, day), entry in entries if w.topic is graph.topic and day >= first and entry.loaded
+    ]
+    kept = {step for step in (*outdated.not_repeated, *loaded) if step[0] not in undone}
     return Correction(
         [step for step in loaded if step[0] in undone], {}, stale, sorted(kept, key=lambda step: step[1])
     )
 
 
 def pin_skips(warehouse: Warehouse, request: Request, listener: Listener) -> None:
-    """A day that is not loaded may have to wait for its turn. Its skip is pinned, and holds when that comes."""
-    load = Load(warehouse, request, "", listener)
+    """A period that is not loaded may have to wait for its turn. Its skip is stored, and holds when that comes."""
     with holding_topic(warehouse, request.graph, listener) as session:
-        for stage, day in (step for step in request.steps if step[0].kind == "stage"):
-            write_version(
-                session, stage, day, InputVersion(skip="asked", reason=request.skip), glance(load, stage, day)
-            )
+        facts = Facts(warehouse.project, request, session.now()).with_log(
+            session, LogReader(), request.first_day
+        )
+        for step in sorted(
+            (step for step in request.steps if step[0].traits.reads_source), key=lambda step: step[1]
+        ):
+            if not facts.log[step].loaded:
+                seen = Execution(warehouse, "", listener).observe(session, facts, step)
+                assert seen.version
+                write_version(session, *step, seen.version, seen.state)
 
 
 def rebuild(
@@ -72,85 +79,27 @@ def rebuild(
     *,
     accept: bool = False,
 ) -> Report:
-    """Each group again from the archive, under today's spec, as one transaction."""
+    """Loads each group again from the archive, under today's spec, in one transaction.
+
+    Missing periods up to the topic's newest load along with it.
+    """
+    project, topic, execution = warehouse.project, graph.topic, Execution(warehouse, run_id, listener)
+    members = {workflow for group in groups for workflow in group}
+    tables = {workflow.subtopic for workflow in members if workflow.is_layer}
+    workflows = [*members, *(graph[f"stage/{table}"] for table in tables)]
     with holding_topic(warehouse, graph, listener) as session:
-        undoable = [workflow for workflow in graph.values() if workflow.is_undoable]
-        newest = max(
-            newest_loaded(session, undoable).values(),
-            default=graph.topic.calendar.previous(graph.topic.start),
-        )
-        days = graph.topic.calendar.between(graph.topic.start, newest)
-        tables = {workflow.subtopic for group in groups for workflow in group if workflow.is_layer}
-        workflows = [
-            w for w in graph.values() if (w.subtopic in tables if w.is_layer else any(w in g for g in groups))
-        ]
-        load = Load(
-            warehouse,
-            Request(graph, newest, steps_of(workflows, days), unattended=True, rebuild=True, accept=accept),
-            run_id,
-            listener,
-        )
-        follow_spec(load, session)
-        load.mismatches = {table: error for table, error in load.mismatches.items() if table not in tables}
-        for group in groups:
-            _Rebuild(load, group).run()
-        prune(load, session)
-    return load.report
-
-
-class _Rebuild(Replay):
-    """Its undo is to empty the tables. Missing days up to the topic's newest load along with it."""
-
-    def _is_needed(self, asked: list[Task]) -> bool:
-        return True
-
-    def _read_log(self, session: Session) -> Log:
-        return self.load.read_log(session, date.min, date.max)
-
-    def _head(self, session: Session) -> Place:
-        return self.load.request.day, len(self.graph)
-
-    def _replayed(self, log: Log, workflow: Workflow, day: date) -> Task:
-        """A start that has moved may have left the bytes of a reference file behind."""
-        if workflow.kind != "raw" or day != workflow.start or log[workflow, day].version != UNCHANGED:
-            return super()._replayed(log, workflow, day)
-        stage = self.graph.layer("stage", workflow)
-        versions = {
-            d: e.version
-            for (w, d), e in log.entries.items()
-            if w is stage and d < day and e.version and e.version.parts
+        loaded = newest_loaded(session, (workflow for workflow in graph.values() if workflow.is_undoable))
+        newest = max(loaded.values(), default=topic.calendar.previous(topic.start))
+        steps = steps_of(workflows, topic.calendar.between(topic.start, newest))
+        request = Request(graph, newest, steps, unattended=True, rebuild=True, accept=accept)
+        mismatches = {
+            name: error for name, error in follow_spec(session, project, graph).items() if name not in tables
         }
-        version = versions[max(versions)] if versions else UNCHANGED
-        task = task_for(self.load, log, workflow, day, version)
-        task.staging = task_for(self.load, log, stage, day, version)
-        return task
-
-    def _may_undo(self, session: Session, day: date) -> bool:
-        return True
-
-    def _first_days(self, asked: list[Task]) -> dict[Workflow, date]:
-        return {workflow: workflow.start for workflow in self.group}
-
-    def _changed(self, asked: list[Task]) -> dict[Workflow, date]:
-        return self._first_days(asked)
-
-    def _prepare(self, session: Session, tasks: list[Task]) -> None:
-        self._check_archive(tasks)
-
-    def _undo_and_replay(self, session: Session, asked: list[Task], tasks: list[Task]) -> None:
-        for workflow in self.group:
-            names = Relations.of(workflow)
-            if workflow.kind == "raw":
-                shapes.apply(session, shapes.reshaping(session, workflow))
-            else:
-                found = [
-                    table
-                    for table in (names.refined, names.images("refined"))
-                    if stored_columns(session, table)
-                ]
-                shapes.apply(session, [f"DELETE FROM {table}" for table in found])
-            # A start that has moved leaves days that a clean load would not have.
-            mark_rewound(session, [workflow], date.min, workflow.topic.calendar.previous(workflow.start))
-        set_undo_reach(session, self.group, None)
-        self._make_tables(session, tasks)
-        self._replay(session, tasks)
+        facts = Facts(project, request, session.now(), mismatches).with_log(
+            session, LogReader(), request.first_day
+        )
+        driver = Driver(facts, execution)
+        for group in groups:
+            driver.rebuild(group)
+        clean_up(warehouse, graph, execution.attempts, driver.report, listener)
+    return driver.report

@@ -1,59 +1,46 @@
-"""Notices when the source of a day that is staged holds other bytes. They are archived, not loaded."""
+"""Notices when the source of a staged period holds other bytes. They are archived, and not loaded."""
 
-from contextlib import suppress
-from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 
-from kms_pipeline.hub.load_report import report_to_hubs
-from kms_pipeline.planning.gate import has_reached_raw
-from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.planning.logs import LogReader
+from kms_pipeline.planning.observing import changed_sources
+from kms_pipeline.runner.prepare import tell_sources
+from kms_pipeline.sources.base import Source
 from kms_pipeline.spec.project import Project
-from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.session import Session
+from kms_pipeline.state.attempts import drop_retry_state
 from kms_pipeline.state.entries import write_source_state
-from kms_pipeline.state.log import read_log, recent_etags
-from kms_pipeline.state.versions import UNSEEN, InputVersion, SourceState
-from kms_pipeline.storage.archive import Archive
-from kms_pipeline.storage.listing import find, settled
+from kms_pipeline.state.log import read_log
+from kms_pipeline.state.topics import take_turn_to_watch
+from kms_pipeline.state.versions import InputVersion
+from kms_pipeline.storage.listing import Listing
+
+# A sensor lists this many of the newest periods at each tick, and all within `undo_days` only now and then.
+_RECENT = 100
+_ALL_EVERY = timedelta(minutes=5)
 
 
-def watch(session: Session, project: Project, graph: Graph) -> None:
-    """Looks back `undo_days`, and reads a file only if its name, size or time has changed."""
-    report_to_hubs(session, project, graph)
-    for stage in graph.values():
-        if (
-            stage.kind == "stage"
-            and stage.enabled
-            and stage.table.file
-            and not graph.topic.hub_of(stage.table)
-        ):
-            # An outage hides a changed file only until the next look. It is the load that reports it.
-            with suppress(KmsError):
-                _watch_table(session, project, graph, stage)
+def watch(session: Session, project: Project, graph: Graph, *, sleep: bool = True) -> list[str]:
+    """Returns warnings. A sensor does not `sleep`, and sees a young file at a later tick."""
 
+    def archive(source: Source, day: date, listing: Listing) -> InputVersion:
+        return source.archive(session, day, listing)
 
-def _watch_table(session: Session, project: Project, graph: Graph, stage: Workflow) -> None:
-    etags = recent_etags(session, stage, project.settings.undo_days, None)
-    days = [day for day in etags if not stage.is_day_off(day)]
-    if stage.table.is_reference_file:
-        # Its new bytes belong to the next day, unless they mend a day that did not load.
-        log = read_log(session, [stage, graph.layer("raw", stage)], min(days, default=date.max))
-        days = [day for day in days if not has_reached_raw(graph, log, stage, day)]
-    listings = find(project, stage.topic, stage.table, days)
-    changed = {
-        day: listing
-        for day, listing in listings.items()
-        if listing.etag != etags[day] and (listing.files or etags[day])
-    }
-    for day, listing in settled(project, stage.topic, stage.table, changed).items():
-        if listing.files and listing.waits_for:
-            continue
-        old = read_log(session, [stage], day, day)[stage, day].observed
-        parts = (
-            Archive(project).store(stage.topic.name, stage.subtopic, day, listing) if listing.files else ()
-        )
-        observed = SourceState(InputVersion(parts).checksums) if old == UNSEEN else old or SourceState()
-        resent = bool(parts) and InputVersion(parts).checksums != observed.checksums
-        write_source_state(
-            session, stage, day, replace(observed, etag=listing.etag, resent=resent), replacing=old
-        )
+    topic, most = graph.topic, None
+    is_long = topic.calendar.undo_limit(topic.start, project.settings.undo_days) < topic.calendar.previous(
+        topic.start, _RECENT
+    )
+    if not sleep and is_long and not take_turn_to_watch(session, topic.name, _ALL_EVERY):
+        most = _RECENT
+    for (stage, day), entry, state in changed_sources(
+        session, LogReader(), project, graph, archive, sleep=sleep, most=most
+    ):
+        write_source_state(session, stage, day, state, replacing=entry.observed)
+        if not state.resent:
+            # The loaded file is back, so a correction that failed with another one needs no more attention.
+            members = (stage, *graph.group(graph.layer("raw", stage)))
+            for step, logged in read_log(session, members, day, day).entries.items():
+                if logged.fresh:
+                    drop_retry_state(session, *step)
+    return tell_sources(session, project, graph)

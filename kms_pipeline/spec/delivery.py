@@ -18,12 +18,16 @@ from kms_pipeline.spec.options import (
 )
 
 DayName = Literal[Weekday, "any", "business"]
+NUMBER_FIELD = "{number}"
 DATE_FIELD = re.compile(r"\{date(?::([^{}]+))?\}")
 
 
 def _pattern(value: str) -> str:
-    if not value or re.search("[{}]", DATE_FIELD.sub("", value)):
-        raise ValueError(f"'{value}' is no name pattern. The day is written as {{date}} or {{date:%Y%m%d}}.")
+    if not value or re.search("[{}]", DATE_FIELD.sub("", value).replace(NUMBER_FIELD, "", 1)):
+        raise ValueError(
+            f"'{value}' is no name pattern. The day is written as {{date}} or {{date:%Y%m%d}}, "
+            "and a batch's number once, as {number}."
+        )
     return value
 
 
@@ -48,13 +52,23 @@ class Delivery(Options):
     source: Source | None = None
     start: Start | None = None
     end: End | None = None
+    parts: Literal["all", "last"] = "all"
     missing: Literal["wait", "skip"] = "wait"
     days: Many[Days] = Field(WEEKDAYS, min_length=1)
     format: Format = Field(default_factory=Format)
 
     @property
     def is_reference_file(self) -> bool:
-        return self.file is not None and not DATE_FIELD.search(self.file)
+        return self.file is not None and not DATE_FIELD.search(self.file) and not self.is_numbered
+
+    @property
+    def has_days_off(self) -> bool:
+        """Whether there can be periods in which nothing is delivered."""
+        return set(self.days) != set(WEEKDAYS) or self.is_numbered
+
+    @property
+    def is_numbered(self) -> bool:
+        return NUMBER_FIELD in (self.file or "")
 
     @model_validator(mode="after")
     def _check_delivery(self) -> Self:
@@ -64,6 +78,12 @@ class Delivery(Options):
             raise OptionError("'ready' goes with 'file'", "ready")
         if "any" in self.days and (len(self.days) > 1 or self.query):
             raise OptionError("'any' stands alone, and for a table with 'file'", "days")
+        if self.parts == "last" and (not self.file or self.is_numbered):
+            raise OptionError("'parts: last' goes with a 'file' that has no {number}", "parts")
+        if NUMBER_FIELD in (self.file or "").rpartition("/")[0] + (self.ready or ""):
+            raise OptionError(
+                "{number} stands in the file's own name, and not in a folder or in 'ready'", "file"
+            )
         if "business" in self.days and len(self.days) > 1:
             raise OptionError("'business' stands alone", "days")
         return self

@@ -5,6 +5,7 @@ import threading
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any, cast
 
 import psycopg2
@@ -79,6 +80,11 @@ class Session:
         """The first value of the first row, or None."""
         rows = self.rows(sql, **values)
         return rows[0][0] if rows else None
+
+    def now(self) -> datetime:
+        """The server's time, which all machines share."""
+        now: datetime = self.value("SELECT now()")
+        return now
 
     def copy(self, sql: str, file: Any, /, **values: object) -> int:
         """Runs `COPY ... FROM STDIN` or `TO STDOUT` on a binary file."""

@@ -53,7 +53,7 @@ def begin_attempt(session: Session, workflow: Workflow, day: date, run_id: str, 
 
 
 def log_attempt(session: Session, workflow: Workflow, day: date, run_id: str) -> int:
-    queried = workflow.kind == "stage" and workflow.table.query
+    queried = workflow.traits.reads_source and workflow.table.query
     start, end = workflow.topic.calendar.window(day) if queried else (None, None)
     attempt: int = session.value(
         f"""
@@ -84,8 +84,8 @@ def end_attempt(
             """,
             attempt=attempt,
             status=status,
-            error=error,
-            details=details,
+            error=error and session.loggable(error),
+            details=details and session.loggable(details),
         )
     )
 
@@ -100,7 +100,7 @@ def log_failure(session: Session, workflow: Workflow, day: date, error: str, *, 
         UPDATE etl.setbacks SET (may_pass, error, at) = (:retryable, :error, clock_timestamp()) WHERE {THIS_STEP}
         """,
         **step_values(workflow, day),
-        error=error,
+        error=session.loggable(error),
         retryable=retryable,
     )
 

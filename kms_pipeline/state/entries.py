@@ -1,9 +1,11 @@
 """Writes `etl.etl_log`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 
-from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.spec.calendar import hour_of
+from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import (
     HAS_WORKED,
@@ -14,6 +16,7 @@ from kms_pipeline.state.log import (
     Entry,
     Step,
     period_between,
+    period_is,
     step_values,
 )
 from kms_pipeline.state.versions import IDLE, InputVersion, SourceState
@@ -85,7 +88,7 @@ def write_idle(session: Session, steps: Sequence[Step]) -> None:
 def write_version(
     session: Session, stage: Workflow, day: date, version: InputVersion, observed: SourceState | None
 ) -> None:
-    """Pins a day that is not loaded, as a rewind leaves it. A loaded day stays as it is."""
+    """Stores the input version of a period that is not loaded, as a rewind leaves it. A loaded one stays as it is."""
     session.run(
         f"""
         INSERT INTO etl.etl_log AS log (
@@ -106,7 +109,7 @@ def write_version(
 def write_source_state(
     session: Session, stage: Workflow, day: date, observed: SourceState, *, replacing: SourceState | None
 ) -> None:
-    """Loses to a load that has looked since."""
+    """Does nothing if another run has changed the observed state meanwhile."""
     session.run(
         f"UPDATE etl.etl_log SET look = :observed WHERE {THIS_STEP} AND look IS NOT DISTINCT FROM :old",
         **step_values(stage, day),
@@ -119,33 +122,48 @@ def remember_accept(session: Session, workflow: Workflow, day: date) -> None:
     session.run(f"UPDATE etl.etl_log SET accepted = true WHERE {THIS_STEP}", **step_values(workflow, day))
 
 
-def mark_stale(
-    session: Session, workflows: Iterable[Workflow], first: date, last: date = date.max
-) -> list[Step]:
-    """Returns the loaded steps that it touched. Days without a delivery have read nothing, and stay."""
-    marked: list[Step] = []
-    for workflow in workflows:
-        days = session.rows(
-            f"""
+def mark_stale(session: Session, steps: Sequence[Step]) -> None:
+    if steps:
+        session.run(
+            """
             UPDATE etl.etl_log SET status = 'stale'
-            WHERE {THIS_WORKFLOW} AND {period_between(first, last)} AND {HAS_WORKED}
-            RETURNING data_date, hour
+            WHERE success AND (topic, workflow, data_date, hour) IN (
+                SELECT * FROM unnest(:topics::text[], :names::text[], :days::date[], :hours::int[]))
             """,
-            **step_values(workflow, first),
+            topics=[workflow.topic.name for workflow, _ in steps],
+            names=[workflow.name for workflow, _ in steps],
+            days=[day for _, day in steps],
+            hours=[hour_of(day) for _, day in steps],
         )
-        marked += [(workflow, workflow.topic.calendar.period(*day)) for day in sorted(days)]
-    return marked
 
 
-def mark_outdated(session: Session, raw: Workflow, day: date) -> None:
-    """Stage holds another delivery now than raw has loaded, which may have been none."""
+def mark_absent_readers_stale(
+    session: Session, project: Project, graph: Graph, changed: Mapping[Workflow, date]
+) -> None:
+    """Workflows and topics that have left the spec are not replayed. If they return, they are due again."""
+    first = min(changed.values())
     session.run(
-        f"UPDATE etl.etl_log SET status = 'stale' WHERE {THIS_STEP} AND success", **step_values(raw, day)
+        f"""
+        UPDATE etl.etl_log SET status = 'stale' FROM (
+            SELECT topic AS its_topic, workflow AS its_name FROM etl.workflows
+            WHERE CASE WHEN topic = :topic
+                       THEN workflow <> ALL(:present)
+                            AND coalesce(reads && :changed::text[], workflow ~ '^(raw|refined)/')
+                       ELSE topic <> ALL(:topics) AND :topic = ANY(reads) END
+        ) AS absent
+        WHERE (topic, workflow) = (its_topic, its_name) AND {HAS_WORKED}
+          AND CASE WHEN topic = :topic THEN {period_is(">=", first)} ELSE execution_date >= :first END
+        """,
+        topic=graph.topic.name,
+        topics=list(project.graphs),
+        present=list(graph),
+        changed=[workflow.name for workflow in changed],
+        first=first,
     )
 
 
 def mark_rewound(session: Session, workflows: Iterable[Workflow], first: date, last: date = date.max) -> None:
-    """Takes these days out of the logs. Their pins stay, so that a repair or a skip outlives a rewind."""
+    """Takes these days out of the logs. Their input versions stay, so that a repair or a skip outlives a rewind."""
     for workflow in workflows:
         since = f"{THIS_WORKFLOW} AND {period_between(first, last)}"
         session.run(

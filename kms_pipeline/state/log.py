@@ -1,7 +1,7 @@
 """Reads `etl.etl_log`: what has run, and with what."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any, Literal
@@ -79,7 +79,7 @@ NEVER_RUN = Entry("rewound")
 class Log:
     """A stretch of the log. A step that has never run reads as one that was rewound."""
 
-    entries: dict[Step, Entry] = field(default_factory=dict)
+    entries: MutableMapping[Step, Entry] = field(default_factory=dict)
     done_before: dict[Workflow, date] = field(default_factory=dict)
     """All of a workflow's days before this one are done, whether or not their entries were read."""
 
@@ -140,10 +140,10 @@ def read_open_log(session: Session, graphs: Iterable[Graph]) -> Log:
             topic=graph.topic.name,
         )
         if first_resent:
-            stages = [workflow for workflow in graph.values() if workflow.kind == "stage"]
-            log.entries |= read_log(session, stages, first_resent).entries
+            stages = [workflow for workflow in graph.values() if workflow.traits.reads_source]
+            log.entries.update(read_log(session, stages, first_resent).entries)
         if firsts := [day for workflow, day in done_before.items() if day <= (workflow.end or day)]:
-            log.entries |= read_log(session, graph.values(), min(firsts)).entries
+            log.entries.update(read_log(session, graph.values(), min(firsts)).entries)
     return log
 
 
@@ -233,24 +233,3 @@ def unshown_steps(session: Session, graph: Graph) -> list[Step]:
     )
     steps = [(graph[name], graph.topic.calendar.period(*period)) for name, *period in rows if name in graph]
     return sorted(steps, key=lambda step: (step[1], graph.position[step[0].name]))
-
-
-def recent_etags(
-    session: Session, stage: Workflow, undo_days: int, most: int | None
-) -> dict[date, str | None]:
-    """The etag that was last observed for each staged period within `undo_days` of the newest."""
-    calendar, staged = stage.topic.calendar, f"FROM etl.etl_log WHERE {THIS_WORKFLOW} AND success"
-    values = step_values(stage, stage.start)
-    newest = session.rows(f"SELECT data_date, hour {staged} {NEWEST}", **values)
-    if not newest:
-        return {}
-    rows = session.rows(
-        f"""
-        SELECT data_date, hour, look ->> 'stamp' {staged}
-           AND {period_is(">=", calendar.undo_limit(calendar.period(*newest[0]), undo_days))}
-        ORDER BY data_date DESC, hour DESC LIMIT :most
-        """,
-        **values,
-        most=most,
-    )
-    return {calendar.period(day, hour): etag for day, hour, etag in reversed(rows)}

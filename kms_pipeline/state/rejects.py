@@ -68,7 +68,12 @@ class RejectBuffer:
             if not spool.seek(0, io.SEEK_END):
                 continue
             spool.seek(0)
-            session.copy(f"COPY etl.{table} ({_COLUMNS[table]}) FROM STDIN (FORMAT csv)", spool)
+            rows = (
+                spool
+                if session.encoding == "utf_8"
+                else io.BytesIO(session.loggable(spool.read().decode()).encode())
+            )
+            session.copy(f"COPY etl.{table} ({_COLUMNS[table]}) FROM STDIN (FORMAT csv)", rows)
             if not loaded:
                 # The loaded day's rows were committed earlier; only the new ones are this transaction's.
                 session.run(

@@ -1,7 +1,7 @@
 """What the warehouse keeps per topic: its schemas, its workflows, a pause, and how far undo reaches."""
 
 from collections.abc import Iterable, Sequence
-from datetime import date
+from datetime import date, timedelta
 
 from kms_pipeline.spec.calendar import first_day, hour_of
 from kms_pipeline.spec.errors import UsageError
@@ -83,10 +83,18 @@ def set_paused(session: Session, topic: str, paused: bool) -> None:
     )
 
 
-def undo_reach(session: Session, group: Sequence[Workflow], newest: date, undo_days: int) -> date:
-    """The oldest day of a group that can be corrected. Raising `undo_days` brings no before-images back."""
-    limit = group[0].topic.calendar.undo_limit(newest, undo_days)
-    return max([limit, *pruned_before(session, group).values()])
+def take_turn_to_watch(session: Session, topic: str, every: timedelta) -> bool:
+    """Says whether this much time has passed since it last said so."""
+    return bool(
+        session.run(
+            """
+            UPDATE etl.topics SET watched_at = now()
+            WHERE topic = :topic AND (watched_at > now() - :seconds * interval '1 second') IS NOT TRUE
+            """,
+            topic=topic,
+            seconds=every.total_seconds(),
+        )
+    )
 
 
 def pruned_before(session: Session, workflows: Iterable[Workflow]) -> dict[Workflow, date]:

@@ -11,7 +11,7 @@ from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import Step
 from kms_pipeline.state.metrics import Metrics
 from kms_pipeline.state.rejects import RejectBuffer
-from kms_pipeline.state.versions import InputVersion, SourceState
+from kms_pipeline.state.versions import InputVersion
 from kms_pipeline.storage.archive import Archive
 
 
@@ -30,19 +30,15 @@ class Listener:
 
 @dataclass(eq=False)
 class Task:
-    """A step that is to run, with what it will log."""
+    """A step that is running, with what it has measured so far."""
 
     workflow: Workflow
     day: date
     version: InputVersion | None = None
-    observed: SourceState | None = None
     accepted: bool = False
-    stays_stale: bool = False
     after_undo: bool = False
     recount: bool = True
     """A replay counts a table only in its first and last period, since each count reads the undone rows too."""
-    staging: "Task | None" = None
-    """For raw, the stage task that shares its transaction."""
     metrics: Metrics = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -56,10 +52,6 @@ class Task:
     @property
     def skipped(self) -> bool:
         return self.version is not None and self.version.skip is not None
-
-    @property
-    def with_staging(self) -> list["Task"]:
-        return [self.staging, self] if self.staging else [self]
 
 
 @dataclass(frozen=True)

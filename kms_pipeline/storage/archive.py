@@ -6,14 +6,14 @@ import re
 import tempfile
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
 from pathlib import Path
 
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
 from kms_pipeline.spec.project import Project
-from kms_pipeline.state.versions import Part
+from kms_pipeline.state.versions import InputVersion, Part
 from kms_pipeline.storage import backends
 from kms_pipeline.storage.address import split_name
 from kms_pipeline.storage.base import SourceFile, Storage
@@ -32,31 +32,44 @@ class Archive:
         self._location = backends.resolve(project.settings.archive, project.root)
         self._is_remote = backends.is_url(self._location)
 
-    def store(self, topic: str, table: str, day: date, listing: Listing) -> tuple[Part, ...]:
-        """The offer's files in name order. Those with the same bytes count once."""
+    def store(
+        self, topic: str, table: str, day: date, listing: Listing, *, repeats: bool = False
+    ) -> tuple[Part, ...]:
+        """Archives the listing's files. Those with the same bytes count once, unless there may be `repeats`."""
         if not listing.files:
             return ()
         # Parts in several folders may share a name, and a reject must still say which one it is from.
         folder = posixpath.commonpath([posixpath.dirname(file.name) for file in listing.files])
-        parts: dict[str, Part] = {}
         with backends.visit(listing.files[0].storage) as source:
-            for file in listing.files:
-                name = file.name[len(folder) :].lstrip("/")
-                part = self._store(topic, table, day, name, source.read_unchanged(file))
-                parts.setdefault(part.sha256, part)
-        return tuple(parts.values())
+            named = ((file.name[len(folder) :].lstrip("/"), file) for file in listing.files)
+            parts = [
+                self._store(topic, table, day, name, source.read_unchanged(file)) for name, file in named
+            ]
+        return tuple(parts) if repeats else _distinct(parts)
 
     def store_file(self, topic: str, table: str, day: date, file: str, name: str | None = None) -> Part:
         """A path or a URL. A relative path starts in the current folder, or else in the project."""
         location, own_name = self._find(file)
         with backends.visit(location) as source:
-            found = source.stat([own_name]).get(own_name)
-            if not found:
-                raise UsageError(f"There is no file {source.locate(own_name)}. Check the path.")
-            chunks = source.read_unchanged(found)
+            chunks = source.read_unchanged(_existing(source, own_name))
             if archived := _PATH.search(source.locate(own_name)):
                 chunks = _checked(chunks, archived["sha256"], source.locate(own_name))
             return self._store(topic, table, day, name or posixpath.basename(own_name), chunks)
+
+    def preview_file(self, file: str) -> Part:
+        """The part that `store_file` would return, without storing anything."""
+        location, name = self._find(file)
+        with backends.visit(location) as source:
+            return unarchived([_existing(source, name)], repeats=False)[0]
+
+    def check_present(self, version: InputVersion) -> None:
+        """Raises if one of its files is gone or has another size, which is quicker than reading them."""
+        for part in (*version.parts, *version.sidecars):
+            with backends.visit(self._location) as archive:
+                file, location = archive.stat([part.path]).get(part.path), archive.locate(part.path)
+            if not file or file.size != part.size:
+                state = "damaged: its size has changed" if file else "gone"
+                raise KmsError(f"The archived file {location} is {state}. {_way_out(location)}")
 
     @contextmanager
     def open(self, part: Part) -> Iterator[Path]:
@@ -151,12 +164,24 @@ class Archive:
                 draft.unlink(missing_ok=True)
 
 
-def checksums_of(listing: Listing) -> tuple[str, ...]:
-    """What `Archive.store` would find, without storing anything."""
-    if not listing.files:
+def unarchived(files: Sequence[SourceFile], *, repeats: bool) -> tuple[Part, ...]:
+    """The parts that `Archive.store` would return, without storing anything, and so without their paths."""
+    if not files:
         return ()
-    with backends.visit(listing.files[0].storage) as source:
-        return tuple(dict.fromkeys(_sha256(source.read_unchanged(file)) for file in listing.files))
+    with backends.visit(files[0].storage) as source:
+        parts = [Part(_name(file), _sha256(source.read_unchanged(file)), file.size, "") for file in files]
+    return tuple(parts) if repeats else _distinct(parts)
+
+
+def _distinct(parts: Sequence[Part]) -> tuple[Part, ...]:
+    firsts = {part.sha256: part for part in reversed(parts)}
+    return tuple(firsts[sha256] for sha256 in dict.fromkeys(part.sha256 for part in parts))
+
+
+def _existing(source: Storage, name: str) -> SourceFile:
+    if not (found := source.stat([name]).get(name)):
+        raise UsageError(f"There is no file {source.locate(name)}. Check the path.")
+    return found
 
 
 def _name(file: SourceFile) -> str:

@@ -33,6 +33,8 @@ class SourceFile:
     """The location of its storage. It may hold a password."""
     mtime: datetime | None = field(default=None, compare=False)
     """The time that the storage shows for the file. A sender can set it, and a copy can keep it."""
+    number: int | None = None
+    """Its `{number}`, if it is a numbered batch."""
 
 
 class Storage(ABC):

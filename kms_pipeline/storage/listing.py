@@ -1,10 +1,12 @@
 """What a table's source holds for a day, and whether that is whole."""
 
 import hashlib
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 
 from kms_pipeline.spec.errors import TransientError
@@ -13,7 +15,7 @@ from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.storage import backends
 from kms_pipeline.storage.base import SourceFile, Storage
-from kms_pipeline.storage.patterns import globs_of, is_temporary, matches, near_misses
+from kms_pipeline.storage.patterns import globs_of, is_temporary, matches, near_misses, number_in
 
 __all__ = ["Listing", "SourceFile", "find", "settled"]
 
@@ -22,19 +24,37 @@ __all__ = ["Listing", "SourceFile", "find", "settled"]
 class Listing:
     """What the source holds for one table and day."""
 
-    files: tuple[SourceFile, ...]
-    """In name order."""
-    etag: str
-    """Changes whenever the bytes may have."""
-    waits_for: str | None
+    files: tuple[SourceFile, ...] = ()
+    """In the order of their names, or of their numbers."""
+    waits_for: str | None = None
     """Why it cannot load yet; None if it is whole."""
+    is_growing: bool = False
+    """What it waits for is that its files stop changing."""
+    sidecars: tuple[SourceFile, ...] = ()
+    """The files that `control` reads."""
+    numbers: tuple[int, int] | None = None
+    missing: int | None = None
+    """Both are for numbered batches, as in `SourceState`."""
+
+    @cached_property
+    def etag(self) -> str:
+        """Changes whenever the bytes may have."""
+        text = "\0".join(f"{file.name}\0{file.version}" for file in (*self.files, *self.sidecars))
+        return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
+
+    def only(self, files: tuple[SourceFile, ...]) -> "Listing":
+        """These of its numbered batches, with their sidecars."""
+        numbers = {file.number for file in files}
+        return replace(
+            self, files=files, sidecars=tuple(one for one in self.sidecars if one.number in numbers)
+        )
 
 
 def find(project: Project, topic: Topic, table: Table, days: Sequence[date]) -> dict[date, Listing]:
-    """An offer for each day, at once. A `query` or a hub is not asked here: it has no files."""
+    """Lists the files of all these periods at once."""
     source = table.source or topic.source
     if table.file is None or not days or not isinstance(source, str):
-        return dict.fromkeys(days, Listing((), _etag(()), None))
+        return dict.fromkeys(days, Listing())
     globs = globs_of(table.file, days)
     markers = globs_of(table.ready, days) if table.ready else [""] * len(days)
     with backends.visit(backends.resolve(source, project.root)) as storage:
@@ -44,14 +64,8 @@ def find(project: Project, topic: Topic, table: Table, days: Sequence[date]) -> 
             raise TransientError(
                 f"The source {storage.label} is not there. Mount or create it, or correct 'source'."
             )
-        parts = {
-            (glob, marker): tuple(
-                _with_version(storage, file)
-                for file in found[glob]
-                if not is_temporary(file.name, glob) and not matches(marker, file.name)
-            )
-            for glob, marker in zip(globs, markers, strict=True)
-        }
+        keys = dict(zip(zip(globs, markers, strict=True), days, strict=True))
+        parts = {key: _parts(table, day, *key, found[key[0]]) for key, day in keys.items()}
         hints = _hints(storage, [glob for (glob, _), files in parts.items() if not files])
         listings = {}
         for (glob, marker), files in parts.items():
@@ -60,34 +74,63 @@ def find(project: Project, topic: Topic, table: Table, days: Sequence[date]) -> 
                 waits_for = f"no file {_shown(storage.locate(glob), project.root)}{hints.get(glob, '')}"
             elif marker and all(is_temporary(file.name, marker) for file in found[marker]):
                 waits_for = f"the marker {_shown(storage.locate(marker), project.root)} is not there"
-            listings[glob, marker] = Listing(files, _etag(files), waits_for)
+            listings[glob, marker] = Listing(tuple(_with_version(storage, file) for file in files), waits_for)
     return {day: listings[glob, marker] for day, glob, marker in zip(days, globs, markers, strict=True)}
 
 
+def _parts(table: Table, day: date, glob: str, marker: str, found: list[SourceFile]) -> list[SourceFile]:
+    files = [file for file in found if not is_temporary(file.name, glob) and not matches(marker, file.name)]
+    if table.is_numbered:
+        [pattern] = globs_of(table.file or "", [day], number="{number}")
+        numbered = (replace(file, number=number_in(pattern, file.name)) for file in files)
+        return sorted(
+            (file for file in numbered if file.number is not None), key=lambda file: file.number or 0
+        )
+    return files[-1:] if table.parts == "last" else files
+
+
 def settled(
-    project: Project, topic: Topic, table: Table, listings: dict[date, Listing]
+    project: Project, topic: Topic, table: Table, listings: dict[date, Listing], *, sleep: bool = True
 ) -> dict[date, Listing]:
-    """Without a marker, a file is whole once it has stayed as it is for `settle` seconds."""
-    if table.ready:
+    """Without a marker, a file is whole once it has stayed as it is for `settle` seconds.
+
+    With `sleep`, younger files are listed again when that time has passed. Without it, they wait.
+    """
+    if table.ready or not topic.settle:
         return listings
-    now = time.time()
+    now, whole = time.time(), {day: one for day, one in listings.items() if one.files and not one.waits_for}
     ages = {
-        # A time in the future says nothing, so such a file is watched for the whole span.
-        day: max(0.0, now - max(f.modified.timestamp() if f.modified else now for f in listing.files))
-        for day, listing in listings.items()
-        if listing.files and not listing.waits_for
+        day: min(_age(file, now, sleep) for file in (*one.files, *one.sidecars)) for day, one in whole.items()
     }
     young = [day for day, age in ages.items() if age < topic.settle]
     if not young:
         return listings
+    if not sleep:
+        reason = f"the delivery has yet to stay unchanged for {topic.settle:g} s (settle)"
+        return listings | {day: replace(whole[day], waits_for=reason, is_growing=True) for day in young}
     time.sleep(topic.settle - min(ages.values()))
     result = dict(listings)
     for day, listing in find(project, topic, table, young).items():
         if listing.etag != listings[day].etag:
             moving = next((file for file in listing.files if file not in listings[day].files), None)
             reason = f"{moving.name if moving else 'the delivery'} is still being written"
-            result[day] = replace(listing, waits_for=listing.waits_for or reason)
+            result[day] = replace(
+                listing, waits_for=listing.waits_for or reason, is_growing=bool(listing.files)
+            )
     return result
+
+
+def _age(file: SourceFile, now: float, can_sleep: bool) -> float:
+    """A file whose time says nothing must be watched for the whole span, which a sensor leaves to its run.
+
+    So does it where a server's time for a file is that of its folder, which may never come to rest.
+    """
+    modified = (
+        file.modified if can_sleep or not backends.is_url(file.storage) else file.modified and file.mtime
+    )
+    if modified is None or modified.timestamp() > now + 1:
+        return 0 if can_sleep else math.inf
+    return max(0.0, now - modified.timestamp())
 
 
 def _with_version(storage: Storage, file: SourceFile) -> SourceFile:
@@ -103,13 +146,8 @@ def _with_version(storage: Storage, file: SourceFile) -> SourceFile:
     return replace(file, version=digest.hexdigest())
 
 
-def _etag(files: Sequence[SourceFile]) -> str:
-    text = "\0".join(f"{file.name}\0{file.version}" for file in files)
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
-
-
 def _hints(storage: Storage, missing: list[str]) -> dict[str, str]:
-    """Only for the first and the last missing day: one blocks the rest, and the other is today's news."""
+    """Only for the first and the last missing day: one blocks the rest, and the other is the newest."""
     guesses = {glob: list(near_misses(glob)) for glob in missing[:1] + missing[-1:]}
     found = storage.probe({guess for many in guesses.values() for guess in many})
     return {

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
 from kms_pipeline.spec.calendar import default_layout, spell
-from kms_pipeline.spec.delivery import DATE_FIELD
+from kms_pipeline.spec.delivery import DATE_FIELD, NUMBER_FIELD
 
 # What transfer programs, browsers and office suites call a file that they are still working on.
 _TEMPORARY = re.compile(
@@ -17,16 +17,23 @@ _ENDINGS = (".csv", ".txt", ".tsv", ".xlsx", ".xls", ".parquet", ".jsonl", ".jso
 _EXTRA_ENDINGS = (".gz", ".zip", ".txt", ".csv", ".part", ".filepart", ".tmp")
 
 
-def globs_of(pattern: str, days: Sequence[date]) -> list[str]:
+def globs_of(pattern: str, days: Sequence[date], number: str = "*") -> list[str]:
     """The pattern with each day filled in. Only `*` is special in a glob."""
     if not days:
         return []
-    pieces = DATE_FIELD.split(re.sub(r"(^|(?<=/))\./|(?<=/)/+", "", pattern))
+    pieces = DATE_FIELD.split(re.sub(r"(^|(?<=/))\./|(?<=/)/+", "", pattern.replace(NUMBER_FIELD, number)))
     layout = "".join(
         (piece or default_layout(days[0])) if index % 2 else piece.replace("%", "%%")
         for index, piece in enumerate(pieces)
     )
     return [spell(day, layout) for day in days]
+
+
+def number_in(glob: str, name: str) -> int | None:
+    """The digits that stand for the glob's `{number}` in a name, or None if the name does not fit."""
+    before, after = (re.escape(part).replace(r"\*", "[^/]*?") for part in glob.split(NUMBER_FIELD))
+    match = re.fullmatch(f"{before}([0-9]{{1,30}}){after}", name)
+    return int(match[1]) if match else None
 
 
 def head(glob: str) -> str:

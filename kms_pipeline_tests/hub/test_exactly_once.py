@@ -21,8 +21,8 @@ instances:
 KILLED_RUN = """
 import os, signal, sys
 from kms_pipeline.hub.batches import Batches
-from kms_pipeline.runner.catch_up import CatchUp
-from kms_pipeline.runner.day import DayRun
+from kms_pipeline.planning.series import CatchUp
+from kms_pipeline.runner.day import Runner
 from kms_pipeline.spec.project import load_project
 from kms_pipeline.sql.connection import Warehouse
 
@@ -36,7 +36,7 @@ def deadly(*arguments, **options):
 
 setattr(Batches, call, deadly)
 warehouse = Warehouse(load_project(root))
-DayRun(warehouse, CatchUp(warehouse, warehouse.project.select([])).next_request(), "killed").execute()
+CatchUp(Runner(warehouse), warehouse.project.select([])).run()
 """
 
 

@@ -11,12 +11,18 @@ from kms_pipeline_tests.runner.model import BAD, HEADERS, SPEC, Model
 ACTIONS = 14
 
 
+def doings(report):
+    corrections = [(one.replayed, one.stale, one.not_repeated, one.is_late) for one in report.corrections]
+    return {step: (outcome.result, outcome.message) for step, outcome in report.outcomes.items()}, corrections
+
+
 class Story:
     def __init__(self, feed, seed):
         self.feed, self.random = feed, random.Random(seed)
         self.pinned, self.loaded, self.numbers = [], 0, {}
         self.sent = {}
         feed.topic(SPEC)
+        feed.dry_runs = []
 
     def play(self):
         actions = [
@@ -34,6 +40,9 @@ class Story:
         for _ in range(ACTIONS):
             (self.random.choice(actions) if self.loaded > 1 else self.load)()
             self.compare()
+            while self.feed.dry_runs:
+                foretold, done = self.feed.dry_runs.pop()
+                assert doings(foretold) == doings(done)
 
     def send(self, table, number):
         pick = self.random.choice
@@ -87,6 +96,7 @@ class Story:
         table, number = self.a_table(), self.some_days()[0]
         self.feed.deliver(table, number, "nothing,known", "1,2")
         assert self.feed.run_days(number).problems
+        self.feed.dry_runs.clear()  # A dry run parses nothing.
         self.feed.deliver(table, number, HEADERS[table], *self.sent[table, number])
 
     def rewind(self):

@@ -3,7 +3,8 @@
 import shutil
 
 from kms_pipeline.planning.planner import with_back_off
-from kms_pipeline.runner import repair, tasks
+from kms_pipeline.runner import repair
+from kms_pipeline.sources import files
 from kms_pipeline.steps.base import Listener
 from kms_pipeline_tests.feed import day, loaded, problem
 from kms_pipeline_tests.runner.test_corrections import TREES, three_days, trees
@@ -19,8 +20,8 @@ def test_the_hint_to_accept_names_the_file_that_was_given(feed):
 
 def test_unchanged_days_look_at_their_source_once_each(feed, monkeypatch):
     three_days(feed)
-    looks, find = [], tasks.find
-    monkeypatch.setattr(tasks, "find", lambda *arguments: looks.append(arguments[-1]) or find(*arguments))
+    looks, find = [], files.find
+    monkeypatch.setattr(files, "find", lambda *arguments: looks.append(arguments[-1]) or find(*arguments))
     loaded(feed.run_days(1, 2, 3))
     assert looks == [[day(1)], [day(2)], [day(3)]]
 

@@ -5,8 +5,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from kms_pipeline.planning.planner import with_back_off
-from kms_pipeline.planning.request import Request, steps_of
-from kms_pipeline.runner.dry_run import dry_run
 from kms_pipeline_tests.feed import day, loaded, problem
 
 TWO_TABLES = """
@@ -245,9 +243,7 @@ def test_a_reference_file_loads_on_the_days_on_which_it_is_new(feed):
     loaded(feed.run(until=2))
     feed.write("deliveries/lands.csv", "code\nDE\nFR\n")
     loaded(feed.run())
-    first_day = Request(feed.graph(), day(1), steps_of(feed.graph().values(), [day(1)]))
-    with feed.warehouse.session() as session:
-        assert dry_run(session, feed.warehouse.project, first_day).touched == {}
+    assert feed.dry_run(1)[0] == {}
     loaded(feed.run_days(1, 2, 3, 4))
     feed.rewind(1)
     loaded(feed.run())

@@ -1,0 +1,57 @@
+"""The connections of a run, and its load transactions with their locks."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from kms_pipeline.spec.errors import TransientError
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.locks import lock
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.attempts import STOPPED
+
+
+class Sessions:
+    """Sessions that another thread can stop."""
+
+    def __init__(self, warehouse: Warehouse) -> None:
+        self._warehouse, self._stopped = warehouse, False
+        self._open: set[Session] = set()
+
+    @contextmanager
+    def open(self) -> Iterator[Session]:
+        with self._warehouse.session() as session:
+            self._open.add(session)
+            try:
+                if self._stopped:
+                    raise TransientError(STOPPED)
+                yield session
+            finally:
+                self._open.discard(session)
+
+    def stop(self) -> None:
+        """Rolls back whatever runs, and starts nothing more."""
+        self._stopped = True
+        for session in list(self._open):
+            session.interrupt(STOPPED)
+
+
+@contextmanager
+def load_transaction(
+    session: Session, graph: Graph, workflows: Iterable[Workflow], *, correcting: bool = False
+) -> Iterator[None]:
+    """It takes locks of its own, because the topic's lock may have been lost with its connection."""
+    topic = graph.topic
+    with session.transaction():
+        # A period must not read a topic's old state while that topic is marking its readers stale.
+        for name in sorted(topic.after):
+            lock(session, f"correction/{name}", shared=True)
+        if correcting:
+            lock(session, f"correction/{topic.name}")
+        for name in sorted({(graph.group(w)[0] if w.is_undoable else w).name for w in workflows}):
+            lock(session, f"sequence/{topic.name}/{name}")
+        session.run(
+            "SET LOCAL TimeZone = :zone; SET LOCAL work_mem = '64MB'; SET LOCAL random_page_cost = 1.1",
+            zone=topic.timezone,
+        )
+        yield
