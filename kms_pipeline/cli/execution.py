@@ -38,7 +38,8 @@ Started = tuple[Request, str, Future[Report]]
 class ProgressBar(Listener):
     """Is drawn on a terminal only."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool) -> None:
+        self._quiet = quiet
         columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
         self.bar = Progress(
             *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
@@ -51,15 +52,16 @@ class ProgressBar(Listener):
         self.core_is_free.set()
 
     def say(self, line: str) -> None:
-        self.bar.console.print(harmless(line), markup=False, highlight=False, emoji=False, soft_wrap=True)
+        if not self._quiet:
+            self.bar.console.print(harmless(line), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def progress(self, what: str, done: int, total: int) -> None:
         self.bar.update(self._replay, description=what, completed=done, total=total, visible=done < total)
 
 
 @contextmanager
-def progress_bar() -> Iterator[ProgressBar]:
-    listener = ProgressBar()
+def progress_bar(*, quiet: bool = False) -> Iterator[ProgressBar]:
+    listener = ProgressBar(quiet)
     with listener.bar:
         yield listener
 

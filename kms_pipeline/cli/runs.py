@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 
-from kms_pipeline.alerts.digests import send_digests
+from kms_pipeline.alerts.situation import Situation
 from kms_pipeline.cli import dry_runs, summary
 from kms_pipeline.cli.execution import DagsterRunner, progress_bar, show_in_dagster
 from kms_pipeline.cli.words import spans, tell
@@ -26,11 +26,14 @@ from kms_pipeline.state.topics import set_paused
 from kms_pipeline.storage.archive import Archive
 
 
-def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dry: bool = False) -> int:
+def run_due(
+    project: Project, graphs: Sequence[Graph], until: date | None, *, dry: bool = False, quiet: bool = False
+) -> int:
+    """`quiet` leaves out the output of users' code."""
     warehouse = _opened(project, [] if dry else graphs)
     if dry:
         return _dry_run_due(warehouse, graphs, until)
-    with progress_bar() as progress:
+    with progress_bar(quiet=quiet) as progress:
         if not progress.bar.disable:
             with warehouse.session() as session:
                 planned = list(Planner(session, project, graphs, until=until, retry=always).steps())
@@ -44,7 +47,8 @@ def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dr
     with _problems_on_error(report), warehouse.session() as session:
         # What is left is read from the log, as of the moment when the series found nothing more to run.
         planner = Planner(session, project, graphs, until=until, met=catch_up.met, now=catch_up.planned_at)
-        left = list(planner.steps())
+        situation = Situation(planner)
+        left, notices = situation.planned, situation.notices()
         summary.print_report(session, project, report)
     if not report.outcomes and not left:
         tell(
@@ -52,9 +56,9 @@ def run_due(project: Project, graphs: Sequence[Graph], until: date | None, *, dr
             if graphs
             else "There is no topic yet. Draft one with: kms add TOPIC TABLE --file F"
         )
-    summary.print_resent(planner.resent())
-    summary.print_left(left, err=True)
-    _notify(warehouse, graphs)
+    summary.print_alerts(notices)
+    summary.print_causes(situation.causes, err=True)
+    summary.send_alerts(warehouse, graphs)
     status = summary.exit_status((step.cause or step).state for step in left)
     if not status and any(step.state in ("due", "stale") for step in left):
         tell("More has become due meanwhile. Load it with: kms run", "yellow", err=True)
@@ -166,7 +170,7 @@ def _conclude(
             w.subtopic for correction in report.corrections for w, _ in correction.replayed
         )
         tell(f"The correction of {', '.join(tables)} is committed all the same.", "yellow", err=True)
-    _notify(warehouse, [graph])
+    summary.send_alerts(warehouse, [graph])
     causes = {outcome.result for outcome in report.problems}
     return summary.exit_status(causes - {"blocked"} or causes)
 
@@ -179,8 +183,3 @@ def _problems_on_error(report: Report) -> Iterator[None]:
     except KmsError:
         summary.print_problems(report.problems)
         raise
-
-
-def _notify(warehouse: Warehouse, graphs: Sequence[Graph]) -> None:
-    for line in send_digests(warehouse, graphs):
-        tell(line, "yellow", err=True)

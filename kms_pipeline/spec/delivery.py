@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from kms_pipeline.spec.calendar import WEEKDAYS, Weekday
-from kms_pipeline.spec.format import Format
+from kms_pipeline.spec.file_options import FileOptions
 from kms_pipeline.spec.hub import Source
 from kms_pipeline.spec.options import (
     End,
@@ -45,7 +45,7 @@ class Query(Options):
     first: Sql | None = None
 
 
-class Delivery(Options):
+class Delivery(FileOptions):
     file: Pattern | None = None
     ready: Pattern | None = None
     query: Query | None = None
@@ -55,7 +55,6 @@ class Delivery(Options):
     parts: Literal["all", "last"] = "all"
     missing: Literal["wait", "skip"] = "wait"
     days: Many[Days] = Field(WEEKDAYS, min_length=1)
-    format: Format = Field(default_factory=Format)
 
     @property
     def is_reference_file(self) -> bool:
@@ -74,6 +73,8 @@ class Delivery(Options):
     def _check_delivery(self) -> Self:
         if self.file and self.query:
             raise OptionError("give 'file' or 'query', not both", "query")
+        if self.query and (self.records or self.control or self.convert):
+            raise OptionError("'records', 'control' and 'convert' go with 'file'", "query")
         if self.ready and not self.file:
             raise OptionError("'ready' goes with 'file'", "ready")
         if "any" in self.days and (len(self.days) > 1 or self.query):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from kms_pipeline.spec.errors import TransientError
 from kms_pipeline.spec.project import Project
@@ -15,9 +16,11 @@ from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.storage import backends
 from kms_pipeline.storage.base import SourceFile, Storage
-from kms_pipeline.storage.patterns import globs_of, is_temporary, matches, near_misses, number_in
+from kms_pipeline.storage.patterns import NameIndex, globs_of, is_temporary, matches, near_misses, number_in
 
 __all__ = ["Listing", "SourceFile", "find", "settled"]
+
+K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,19 @@ def find(project: Project, topic: Topic, table: Table, days: Sequence[date]) -> 
             elif marker and all(is_temporary(file.name, marker) for file in found[marker]):
                 waits_for = f"the marker {_shown(storage.locate(marker), project.root)} is not there"
             listings[glob, marker] = Listing(tuple(_with_version(storage, file) for file in files), waits_for)
+        if table.control:
+            listings = _with_sidecars(storage, table, keys, listings, project.root)
     return {day: listings[glob, marker] for day, glob, marker in zip(days, globs, markers, strict=True)}
 
 
 def _parts(table: Table, day: date, glob: str, marker: str, found: list[SourceFile]) -> list[SourceFile]:
     files = [file for file in found if not is_temporary(file.name, glob) and not matches(marker, file.name)]
+    if table.control:  # A sidecar's name may fit the table's pattern too.
+        index = NameIndex(file.name for file in files)
+        sidecars = {
+            name for file in files for glob in _sidecars(table, day, file) for name in index.matching(glob)
+        }
+        files = [file for file in files if file.name not in sidecars]
     if table.is_numbered:
         [pattern] = globs_of(table.file or "", [day], number="{number}")
         numbered = (replace(file, number=number_in(pattern, file.name)) for file in files)
@@ -87,6 +98,37 @@ def _parts(table: Table, day: date, glob: str, marker: str, found: list[SourceFi
             (file for file in numbered if file.number is not None), key=lambda file: file.number or 0
         )
     return files[-1:] if table.parts == "last" else files
+
+
+def _sidecars(table: Table, day: date, file: SourceFile) -> list[str]:
+    return [globs_of(pattern, [day])[0] for pattern in table.sidecars(file.name)]
+
+
+def _with_sidecars(
+    storage: Storage, table: Table, days: dict[K, date], listings: dict[K, Listing], root: Path
+) -> dict[K, Listing]:
+    """A delivery waits for its sidecars. A numbered batch without them counts as not there."""
+    globs = {
+        (key, file): _sidecars(table, days[key], file) for key, one in listings.items() for file in one.files
+    }
+    found = storage.search({glob for many in globs.values() for glob in many})
+    found = {glob: [one for one in many if not is_temporary(one.name, glob)] for glob, many in found.items()}
+    result = {}
+    for key, listing in listings.items():
+        lacking = {file: glob for file in listing.files for glob in globs[key, file] if not found[glob]}
+        sidecars = dict.fromkeys(
+            replace(one, number=file.number)
+            for file in listing.files
+            for glob in globs[key, file]
+            for one in found[glob]
+        )
+        result[key] = replace(listing, sidecars=tuple(_with_version(storage, one) for one in sidecars))
+        if table.is_numbered and len(lacking) < len(listing.files):
+            result[key] = result[key].only(tuple(file for file in listing.files if file not in lacking))
+        elif lacking and not listing.waits_for:
+            name = _shown(storage.locate(next(iter(lacking.values()))), root)
+            result[key] = replace(result[key], waits_for=f"the control file {name} is not there")
+    return result
 
 
 def settled(

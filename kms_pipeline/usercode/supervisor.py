@@ -23,7 +23,11 @@ class SupervisedProcess:
         folder: Path,
         variables: Mapping[str, str],
         output: IO[bytes] | None = None,
+        *,
+        source: IO[bytes] | None = None,
+        errors: IO[bytes] | None = None,
     ) -> None:
+        """It reads `source`, if any. Its standard error goes to `errors`, or else to `output`."""
         with ExitStack() as stack:
             watcher = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _WATCHER],
@@ -39,9 +43,9 @@ class SupervisedProcess:
                 command,
                 cwd=folder,
                 env={**os.environ, **variables},
-                stdin=subprocess.DEVNULL,
+                stdin=source or subprocess.DEVNULL,
                 stdout=output,
-                stderr=output,
+                stderr=errors or output,
                 start_new_session=True,
             )
             stack.callback(self._end)
