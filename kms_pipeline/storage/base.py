@@ -93,6 +93,10 @@ class Storage(ABC):
     def put(self, draft: Path, name: str) -> None:
         """Stores a local file under this name. It appears whole or not at all."""
 
+    @abstractmethod
+    def remove(self, name: str) -> None:
+        """Deletes a file, and its folder if that is empty then. A file that is not there is no error."""
+
 
 class Tree(Storage):
     """A storage that is listed folder by folder."""

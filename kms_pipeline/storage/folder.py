@@ -69,6 +69,17 @@ class Folder(Tree):
         for folder in Path(name).parents:
             _sync(Path(self.location, folder))
 
+    def remove(self, name: str) -> None:
+        path = Path(self.location, name)
+        try:
+            path.unlink(missing_ok=True)
+            if "/" in name and path.parent.is_dir() and not any(path.parent.iterdir()):
+                path.parent.rmdir()
+        except OSError as error:
+            raise TransientError(
+                f"Cannot delete {path}: {error.strerror}. Make its folder writable."
+            ) from None
+
     def _unreadable(self, name: str, error: OSError) -> KmsError:
         message = f"Cannot read {self.locate(name)}: {error.strerror}."
         if isinstance(error, PermissionError):

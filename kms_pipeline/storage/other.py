@@ -83,6 +83,14 @@ class Other(Tree):
             self._system.put_file(str(draft), upload)
             self._system.mv(upload, self._path(name))
 
+    def remove(self, name: str) -> None:
+        with self._explained("delete", name):
+            with suppress(FileNotFoundError):
+                self._system.rm_file(self._path(name))
+            if "/" in name:
+                with suppress(OSError):  # It holds other files, or the file system has no folders.
+                    self._system.rmdir(posixpath.dirname(self._path(name)))
+
     @contextmanager
     def _explained(self, verb: str, name: str = "") -> Iterator[None]:
         try:

@@ -32,6 +32,7 @@ _DENIED = {
     "list": "The key probably lacks s3:ListBucket on the bucket. It is needed even for a file with a fixed "
     "name, since S3 otherwise answers 403 for a missing key.",
     "read": "The key probably lacks s3:GetObject on this object, or kms:Decrypt on its encryption key.",
+    "delete": "The key probably lacks s3:DeleteObject, or the object is locked.",
 }
 
 
@@ -134,6 +135,10 @@ class Bucket(Storage):
     def put(self, draft: Path, name: str) -> None:
         with self._explained("write", name):
             self._s3.put_file(str(draft), self._path(name), chunksize=16 * CHUNK_BYTES, max_concurrency=4)
+
+    def remove(self, name: str) -> None:
+        with self._explained("delete", name):
+            self._s3.call_s3("delete_object", Bucket=self._bucket, Key=self._prefix + name)
 
     def _path(self, name: str) -> str:
         return f"{self._bucket}/{self._prefix}{name}"

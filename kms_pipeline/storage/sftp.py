@@ -119,6 +119,14 @@ class Sftp(Tree):
                     self._sftp.remove(str(target))
                 self._sftp.rename(upload, str(target))
 
+    def remove(self, name: str) -> None:
+        with self._explained("delete", name):
+            with suppress(FileNotFoundError):
+                self._sftp.remove(self._path(name))
+            if "/" in name:
+                with suppress(OSError):  # It holds other files.
+                    self._sftp.rmdir(posixpath.dirname(self._path(name)))
+
     @contextmanager
     def _explained(self, verb: str, name: str = "") -> Iterator[None]:
         try:
@@ -133,7 +141,7 @@ class Sftp(Tree):
             if isinstance(error, FileNotFoundError):
                 raise
             if isinstance(error, PermissionError):
-                raise KmsError(f"{message} Ask the server's owner for the right to read it.") from None
+                raise KmsError(f"{message} Ask the server's owner for the right to {verb} it.") from None
             raise TransientError(f"{message} Check the network and the server.") from None
 
 

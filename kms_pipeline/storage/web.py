@@ -49,7 +49,13 @@ class Web(Tree):
         raise UsageError(f"{self.label} cannot be listed. Name its files with no '*'.")
 
     def put(self, draft: Path, name: str) -> None:
-        raise UsageError(f"{self.label} is a web server, which kms only reads from. Name another 'archive'.")
+        raise self._read_only()
+
+    def remove(self, name: str) -> None:
+        raise self._read_only()
+
+    def _read_only(self) -> UsageError:
+        return UsageError(f"{self.label} is a web server, which kms only reads from. Name another 'archive'.")
 
     def probe(self, globs: Collection[str]) -> dict[str, list[str]]:
         return {}  # Each guess would be a round trip.

@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 
 from kms_pipeline.spec.project import load_project
+from kms_pipeline.storage import backends
 from kms_pipeline.storage import listing as sources
 from kms_pipeline.storage.archive import Archive
 
@@ -45,6 +46,17 @@ class Shop:
 
     def store(self, day=D1, listing=None):
         return self.archive.store("shop", "orders", day, listing or self.listing(day))
+
+    def archives_two_and_removes_one(self):
+        """The bytes that the archive holds afterwards. The file is removed twice."""
+        for content in (b"removed", b"kept"):
+            self.send("o_2022-04-01.csv", content)
+            self.store()
+        (part,) = [part for _, part in self.archive.versions("shop", "orders") if part.size == len("removed")]
+        with backends.visit(backends.resolve(self.project.settings.archive, self.root)) as storage:
+            storage.remove(part.path)
+            storage.remove(part.path)
+        return [self.bytes_of(part) for _, part in self.archive.versions("shop", "orders")]
 
     def bytes_of(self, part):
         with self.archive.open(part) as path:

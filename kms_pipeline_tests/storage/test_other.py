@@ -45,3 +45,7 @@ def test_where_a_file_system_gives_only_the_size_the_bytes_decide(tmp_path, monk
         memory.pipe(f"{root}/o_2022-04-01.csv", content)
         etags.append(shop.listing().etag)
     assert etags[0] == etags[1] != etags[2]
+
+
+def test_an_archived_file_can_be_removed(tmp_path):
+    assert Shop(tmp_path, archive=f"memory://{uuid.uuid4().hex}").archives_two_and_removes_one() == [b"kept"]

@@ -192,3 +192,7 @@ def test_the_time_of_a_multipart_upload_is_not_taken_for_its_arrival(s3, tmp_pat
     s3.send("o_2022-04-01_2.csv")
     files = Shop(tmp_path, source=s3.url(), file="o_{date}*.csv").listing().files
     assert [file.modified is None for file in files] == [True, False]
+
+
+def test_an_archived_file_can_be_removed(s3, tmp_path):
+    assert Shop(tmp_path, archive=s3.url("archive")).archives_two_and_removes_one() == [b"kept"]

@@ -201,3 +201,8 @@ def test_an_upload_that_keeps_its_old_time_counts_as_just_arrived(sftp, tmp_path
     (file,) = shop.listing().files
     assert file.modified.timestamp() > before - 2
     assert file.mtime.timestamp() == 1000
+
+
+def test_an_archived_file_can_be_removed(sftp, tmp_path):
+    assert Shop(tmp_path, archive=sftp.url("archive")).archives_two_and_removes_one() == [b"kept"]
+    assert len(list(tmp_path.glob("archive/shop/orders/*/*"))) == 1
