@@ -16,6 +16,7 @@ from kms_pipeline.alerts.diagnosis import (
     link_failures,
     rerun_command,
 )
+from kms_pipeline.planning.notices import notices
 from kms_pipeline.planning.plan import Planned
 from kms_pipeline.planning.planner import Planner
 from kms_pipeline.spec.calendar import Calendar, first_day
@@ -31,6 +32,7 @@ from kms_pipeline.state.topics import paused_topics
 
 _MOST_NAMED = 12
 _CORRECTION_FAILED = "a correction failed, and the day stays as it was loaded: "
+_LOST = ", because it has only lost parts"
 _RESENT = "the delivery has changed since it was loaded. The new one is archived, and not loaded"
 
 
@@ -124,13 +126,29 @@ class Situation:
         alerts = []
         for stage, day in self.planner.resent():
             observed = self.planner.log[stage, day].observed
+            lost = bool(observed and observed.change == "lost parts")
             marks = (mark(stage, day, "resent", observed and observed.etag),)
             alerts.append(
                 Alert(
-                    stage, day, "resent", _RESENT, (Remedy("To load it", rerun_command(stage, day)),), marks
+                    stage,
+                    day,
+                    "resent",
+                    _RESENT + _LOST * lost,
+                    (Remedy("To load it", rerun_command(stage, day)),),
+                    marks,
                 )
             )
-        return alerts
+        return alerts + [
+            Alert(
+                *step,
+                one.kind,
+                one.text,
+                (Remedy(one.advice, one.command),),
+                (mark(*step, one.kind, one.text),),
+            )
+            for one in notices(self.planner)
+            if (step := (one.workflow, one.day))
+        ]
 
 
 def first_shown(calendar: Calendar, start: date, last: date, count: int) -> date:

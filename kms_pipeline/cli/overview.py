@@ -10,24 +10,31 @@ from kms_pipeline.cli import summary
 from kms_pipeline.cli.arguments import print_json
 from kms_pipeline.cli.grid import print_grid, print_legend
 from kms_pipeline.cli.words import by_workflow, path_of, print_table, spans, tell
+from kms_pipeline.planning.dry_run import DryRun
+from kms_pipeline.planning.plan import Planned
 from kms_pipeline.planning.planner import Planner
+from kms_pipeline.planning.request import Outcome
+from kms_pipeline.planning.series import CatchUp
 from kms_pipeline.runner.watch import watch
 from kms_pipeline.spec.calendar import Hour, first_day
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Graph
+from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.log import Step
+from kms_pipeline.state.log import Step, newest_loaded
 from kms_pipeline.tables.shapes import ShapeError, pending_changes, stored_shape
 
 
 def show_plan(
-    session: Session, project: Project, graphs: Sequence[Graph], until: date | None, *, as_json: bool
+    session: Session, warehouse: Warehouse, graphs: Sequence[Graph], until: date | None, *, as_json: bool
 ) -> None:
+    project = warehouse.project
     for graph in graphs:
         watch(session, project, graph)
     situation = Situation(Planner(session, project, graphs, until=until))
     planned = situation.planned
+    replayed, refused = _foretold(session, warehouse, graphs, until, planned)
     raws = [
         w for graph in graphs for w in graph.values() if w.traits.loads_delivery and stored_shape(session, w)
     ]
@@ -44,6 +51,10 @@ def show_plan(
         print_json(
             {
                 "steps": [_record(diagnose(step)) for step in planned],
+                "replayed": [
+                    {"topic": w.topic.name, "workflow": w.name, "data_date": day} for w, day in replayed
+                ],
+                "refused": [_record(diagnose(outcome)) for outcome in refused],
                 "ddl": ddl,
                 "misfits": mismatches,
             }
@@ -54,18 +65,47 @@ def show_plan(
         for state in ("stale", "due", "failed")
         for workflow, days in by_workflow(step.step for step in planned if step.state == state).items()
     ]
+    rows += [
+        (path_of(w), "replayed", spans(days, w.topic.calendar)) for w, days in by_workflow(replayed).items()
+    ]
     if rows:
         print_table(["would run", "because it is", "days"], rows)
     elif all(step.can_run for step in planned):
         tell("Nothing is due.")
     summary.print_causes(situation.causes)
+    summary.print_problems(refused)
     summary.print_alerts(situation.notices())
+    for remark in (remark for graph in graphs for remark in graph.remarks):
+        tell(remark, "yellow")
     for mismatch in (mismatch for mismatch in mismatches if all(step.reason != mismatch for step in planned)):
         tell(mismatch, "red")
     if ddl:
         tell("Before the next load:")
         for sql in ddl:
             tell(f"  {sql};")
+
+
+def _foretold(
+    session: Session,
+    warehouse: Warehouse,
+    graphs: Sequence[Graph],
+    until: date | None,
+    planned: Sequence[Planned],
+) -> tuple[list[Step], list[Outcome]]:
+    """What a run would replay or refuse besides the plan. That can concern only periods up to the newest loaded."""
+    newest = newest_loaded(session, (workflow for graph in graphs for workflow in graph.values()))
+    last = max((workflow.topic.calendar.last_day(day) for workflow, day in newest.items()), default=date.min)
+    if not any(step.can_run and first_day(step.day) <= last for step in planned):
+        return [], []
+    dry_run = DryRun(warehouse)
+    report = CatchUp(
+        dry_run, graphs, until=until if until and first_day(until) <= last else last, watching=False
+    ).run()
+    can_run = {step.step for step in planned if step.can_run}
+    replayed = [step for step, how in dry_run.touched.items() if how == "replay" and step not in can_run]
+    return replayed, [
+        outcome for outcome in report.problems if outcome.result == "failed" and outcome.step in can_run
+    ]
 
 
 def show_status(

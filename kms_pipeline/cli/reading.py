@@ -64,11 +64,12 @@ def plan(
 ) -> None:
     """Say what would run, what is blocked and why."""
     from kms_pipeline.cli.overview import show_plan
+    from kms_pipeline.sql.connection import Warehouse
 
     loaded = load_project(project)
     graphs, last = loaded.select(topics), read_until(until)
     with _session(loaded) as session:
-        show_plan(session, loaded, graphs, last, as_json=as_json)
+        show_plan(session, Warehouse(loaded), graphs, last, as_json=as_json)
 
 
 @app.command()
@@ -135,15 +136,16 @@ def deliveries(
     archive = Archive(loaded)
     found = [
         {
-            "data_date": on,
-            "name": part.name,
-            "size": part.size,
-            "pinned": bool((version := log[stage, on].version) and part.sha256 in version.checksums),
-            "checksum": part.sha256,
-            "path": archive.locate(part),
+            "data_date": one.day,
+            "name": one.part.name,
+            "size": one.part.size,
+            "pinned": bool((version := log[stage, one.day].version) and one.part.sha256 in version.checksums),
+            "checksum": one.part.sha256,
+            "path": archive.locate(one.part),
+            "archived_at": one.at and one.at.isoformat(timespec="seconds"),
         }
-        for on, part in archive.versions(stage.topic.name, stage.subtopic, first if first == last else None)
-        if first <= on <= last
+        for one in archive.arrivals(stage.topic.name, stage.subtopic, [first] if first == last else None)
+        if first <= one.day <= last
     ]
     if as_json:
         print_json(found)
@@ -153,7 +155,8 @@ def deliveries(
             for row in found
         )
         print_table(
-            ["day", "name", "bytes", "in use", "sha256", "path"], (list(row.values()) for row in rows)
+            ["day", "name", "bytes", "in use", "sha256", "path", "archived at"],
+            (list(row.values()) for row in rows),
         )
     else:
         tell("Nothing is archived.")

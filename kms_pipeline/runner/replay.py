@@ -49,9 +49,9 @@ def execute_replay(sessions: Sessions, performer: Performer, facts: Facts, repla
     except Exception as error:
         if not (correction and asked and performer.attempts.has_committed(asked[-1])):
             failures = rolled_back(facts, replay, error, performer.culprit)
-            return Effect(
-                [performer.fail(failure, begin=failure.outcome.step in asked) for failure in failures]
-            )
+            # A step that was only replayed gets no retry state, unless nothing else would show the failure.
+            shown = asked or [failures[0].outcome.step]
+            return Effect([performer.fail(one, begin=one.outcome.step in shown) for one in failures])
     return Effect([performer.succeed(action) for action in replay.actions], {}, correction)
 
 

@@ -1,5 +1,6 @@
 """A topic's options, and its calendar."""
 
+import re
 from collections.abc import Container
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache, cached_property
@@ -18,6 +19,7 @@ from pydantic import (
 )
 
 from kms_pipeline.spec.calendar import WEEKDAYS, Calendar, Every, first_day
+from kms_pipeline.spec.delivery import DATE_FIELD
 from kms_pipeline.spec.errors import suggestion
 from kms_pipeline.spec.hub import HubSource, Source
 from kms_pipeline.spec.kinds import Custom
@@ -41,6 +43,17 @@ ONE_DAY = timedelta(days=1)
 def days_between(first: date, last: date) -> list[date]:
     """Both ends are inclusive."""
     return [first + timedelta(days=n) for n in range((last - first).days + 1)]
+
+
+# The `strftime` codes that tell each period from the next, the shortest period first.
+_SPELLED_BY = {
+    "hour": "HIcXTs",
+    "day": "dejxFDaAuw",
+    "week": "VUW",
+    "month": "mbB",
+    "quarter": "q",
+    "year": "YyG",
+}
 
 
 def _zone(value: str) -> str:
@@ -154,6 +167,22 @@ class Topic(Options):
     def window(self, day: date) -> tuple[datetime, datetime]:
         """The day's first moment (inclusive) and the next day's (exclusive), in the topic's zone."""
         return self.calendar.window(day)
+
+    @property
+    def remarks(self) -> list[str]:
+        """Warnings about file names that change less often than the topic's periods do."""
+        remarks = []
+        for name, table in self.tables.items():
+            codes = "".join(layout or "%d%H" for layout in DATE_FIELD.findall(table.file or ""))
+            every = next(
+                (every for every, letters in _SPELLED_BY.items() if re.search(f"%-?[{letters}]", codes)), None
+            )
+            if every and list(_SPELLED_BY).index(every) > list(_SPELLED_BY).index(self.every):
+                remarks.append(
+                    f"The file of {self.name}/{name} has one name for a whole {every}, so it loads whenever its bytes "
+                    f"are new. If it comes once a {every}, put it in a topic with 'every: {every}'."
+                )
+        return remarks
 
     def hub_of(self, table: Table) -> HubSource | None:
         """The hub that feeds a table, in place of its `file` or `query`."""

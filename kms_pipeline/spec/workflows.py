@@ -131,7 +131,7 @@ class Graph(Mapping[str, Workflow]):
             "It sees whatever that table holds at the time. Move the query to a topic that runs after both."
             for reader, table in other_topics_read(topic, topics or {})
         ]
-        self.remarks = list(dict.fromkeys(remarks))
+        self.remarks = list(dict.fromkeys([*remarks, *topic.remarks]))
         """Sentences about what the spec allows, but may not do what its author expects."""
         order = in_order(depends_on, "workflows")
         self._workflows = {name: replace(found[name], depends_on=tuple(depends_on[name])) for name in order}

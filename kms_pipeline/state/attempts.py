@@ -154,3 +154,11 @@ def has_succeeded(session: Session, attempt: int) -> bool:
     return bool(
         session.value("SELECT success FROM etl.run_log WHERE id = :attempt FOR SHARE", attempt=attempt)
     )
+
+
+def last_attempt_at(session: Session, workflow: Workflow, day: date) -> datetime | None:
+    at: datetime | None = session.value(
+        f"SELECT max(coalesce(finished_at, started_at)) FROM etl.run_log WHERE {THIS_STEP}",
+        **step_values(workflow, day),
+    )
+    return at

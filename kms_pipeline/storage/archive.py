@@ -8,7 +8,8 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import date
+from dataclasses import dataclass
+from datetime import date, datetime
 from pathlib import Path
 
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
@@ -24,6 +25,13 @@ ABANDONED_SECONDS = 6 * 3600
 _PATH = re.compile(
     r"[^/]+/[^/]+/(?P<day>\d{4}-\d\d-\d\d(T\d\d([-+]\d\d:\d\d)?)?)/(?P<sha256>[0-9a-f]{64})/[^/]+"
 )
+
+
+@dataclass(frozen=True)
+class Archived:
+    day: date
+    part: Part
+    at: datetime | None
 
 
 class Archive:
@@ -101,18 +109,24 @@ class Archive:
             return archive.locate(part.path)
 
     def versions(self, topic: str, table: str, day: date | None = None) -> list[tuple[date, Part]]:
-        """All archived files, by day and then by their arrival in the archive."""
-        calendar, glob = self._project.graph(topic).topic.calendar, f"{topic}/{table}/{day or '*'}/*/*"
+        return [(one.day, one.part) for one in self.arrivals(topic, table, [day] if day else None)]
+
+    def arrivals(self, topic: str, table: str, days: Sequence[date] | None = None) -> list[Archived]:
+        """The archived files of these periods or of all, by period and then by their arrival in the archive."""
+        calendar = self._project.graph(topic).topic.calendar
+        globs = [f"{topic}/{table}/{day}/*/*" for day in (["*"] if days is None else days)]
         with backends.visit(self._location) as archive:
-            files = sorted(
-                archive.search([glob])[glob], key=lambda file: file.mtime.timestamp() if file.mtime else 0
-            )
+            files = [file for found in archive.search(globs).values() for file in found]
         found = [
-            (calendar.read(match["day"])[0], Part(_name(file), match["sha256"], file.size, file.name))
+            Archived(
+                calendar.read(match["day"])[0],
+                Part(_name(file), match["sha256"], file.size, file.name),
+                file.mtime,
+            )
             for file in files
             if (match := _PATH.fullmatch(file.name)) and not _name(file).startswith(".")
         ]
-        return sorted(found, key=lambda version: version[0])
+        return sorted(found, key=lambda one: (one.day, one.at.timestamp() if one.at else 0))
 
     def _find(self, file: str) -> tuple[str, str]:
         """The place of a file, and its name there."""

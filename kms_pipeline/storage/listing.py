@@ -16,7 +16,16 @@ from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.storage import backends
 from kms_pipeline.storage.base import SourceFile, Storage
-from kms_pipeline.storage.patterns import NameIndex, globs_of, is_temporary, matches, near_misses, number_in
+from kms_pipeline.storage.patterns import (
+    NameIndex,
+    globs_of,
+    is_temporary,
+    matches,
+    near_misses,
+    number_in,
+    same_but_digits,
+    without_digits,
+)
 
 __all__ = ["Listing", "SourceFile", "find", "settled"]
 
@@ -69,12 +78,15 @@ def find(project: Project, topic: Topic, table: Table, days: Sequence[date]) -> 
             )
         keys = dict(zip(zip(globs, markers, strict=True), days, strict=True))
         parts = {key: _parts(table, day, *key, found[key[0]]) for key, day in keys.items()}
-        hints = _hints(storage, [glob for (glob, _), files in parts.items() if not files])
+        # Only for the first and the last missing period: one blocks the rest, and the other is the newest.
+        missing = [keys[key] for key, files in parts.items() if not files]
+        near = _near(storage, table, missing[:1] + missing[-1:])
         listings = {}
         for (glob, marker), files in parts.items():
             waits_for = None
             if not files:
-                waits_for = f"no file {_shown(storage.locate(glob), project.root)}{hints.get(glob, '')}"
+                hint = f" (but there is {near[keys[glob, marker]]})" if keys[glob, marker] in near else ""
+                waits_for = f"no file {_shown(storage.locate(glob), project.root)}{hint}"
             elif marker and all(is_temporary(file.name, marker) for file in found[marker]):
                 waits_for = f"the marker {_shown(storage.locate(marker), project.root)} is not there"
             listings[glob, marker] = Listing(tuple(_with_version(storage, file) for file in files), waits_for)
@@ -188,15 +200,42 @@ def _with_version(storage: Storage, file: SourceFile) -> SourceFile:
     return replace(file, version=digest.hexdigest())
 
 
-def _hints(storage: Storage, missing: list[str]) -> dict[str, str]:
-    """Only for the first and the last missing day: one blocks the rest, and the other is the newest."""
-    guesses = {glob: list(near_misses(glob)) for glob in missing[:1] + missing[-1:]}
-    found = storage.probe({guess for many in guesses.values() for guess in many})
-    return {
-        glob: f" (but there is {near[0].rpartition('/')[2]})"
-        for glob, many in guesses.items()
-        if (near := [name for guess in many if not guess.endswith("*") for name in found.get(guess, ())])
+def near_files(project: Project, topic: Topic, table: Table, days: Sequence[date]) -> dict[date, str]:
+    """For those of the periods that have one, the name of a file that nearly fits the table's pattern."""
+    source = table.source or topic.source
+    if not days or not isinstance(source, str):
+        return {}
+    with backends.visit(backends.resolve(source, project.root)) as storage:
+        storage.search(globs_of(table.file or "", days))
+        return _near(storage, table, days)
+
+
+def _near(storage: Storage, table: Table, days: Sequence[date]) -> dict[date, str]:
+    pattern = table.file or ""
+    globs = dict(zip(days, globs_of(pattern, days), strict=True))
+    loose = dict(zip(days, globs_of(without_digits(pattern), days), strict=True))
+    guesses = {
+        day: [*near_misses(glob), *([loose[day]] if loose[day] != glob else [])]
+        for day, glob in globs.items()
     }
+    found = storage.probe({guess for many in guesses.values() for guess in many})
+    others = {
+        day: [
+            name
+            for guess in many
+            if not guess.endswith("*")
+            for name in found.get(guess, ())
+            if not matches(globs[day], name) and (guess != loose[day] or same_but_digits(globs[day], name))
+        ]
+        for day, many in guesses.items()
+    }
+    return {day: names[0].rpartition("/")[2] for day, names in others.items() if names}
+
+
+def locate(project: Project, file: SourceFile) -> str:
+    """Where a file lies, as a user would name it."""
+    with backends.visit(file.storage) as storage:
+        return _shown(storage.locate(file.name), project.root)
 
 
 def _shown(location: str, root: Path) -> str:

@@ -95,3 +95,14 @@ def near_misses(glob: str) -> Iterator[str]:
     spellings += [stem + dot + ending.upper(), stem]
     spellings += [stem + other for other in _ENDINGS] + [name + extra for extra in _EXTRA_ENDINGS]
     return (folder + slash + spelling for spelling in dict.fromkeys(spellings) if spelling != name)
+
+
+def without_digits(pattern: str) -> str:
+    """A pattern may spell out digits that change from file to file, such as a time of day."""
+    return re.sub(
+        rf"{DATE_FIELD.pattern}|[0-9]+", lambda found: found[0] if found[0][0] == "{" else "*", pattern
+    )
+
+
+def same_but_digits(glob: str, name: str) -> bool:
+    return matches(re.sub("[0-9]", "0", glob), re.sub("[0-9]", "0", name))

@@ -284,3 +284,58 @@ def test_two_rows_that_swap_a_value_count_as_changed(feed):
     feed.deliver("trees", 1, "id,name", "1,elm", "2,oak")
     [correction] = loaded(feed.run_days(1)).corrections
     assert list(correction.changed_rows.values()) == [2]
+
+
+def test_a_rebuild_that_cannot_empty_its_tables_says_so_and_logs_an_attempt(feed):
+    three_days(feed)
+    before = feed.state()
+    feed.execute(
+        """
+        CREATE FUNCTION hang_up() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NULL; END';
+        CREATE TRIGGER hang_up BEFORE DELETE ON t_raw.trees EXECUTE FUNCTION hang_up()
+        """
+    )
+    assert "connection" in feed.kms("rebuild", "t", "--yes", status=1).stderr
+    assert feed.value("SELECT count(*) FROM etl.run_log WHERE status = 'failed'") == 1
+    assert feed.state() == before
+
+
+def test_a_refined_table_that_left_the_spec_during_a_correction_is_replayed_when_it_returns(feed, clean_load):
+    three_days(feed)
+    feed.topic(TREES.replace("    refined: {columns: {loud: upper(name)}}\n", ""), days=3)
+    feed.deliver("trees", 2, "id,name", "1,box")
+    loaded(feed.run_days(2))
+    feed.topic(TREES, days=3)
+    assert [(step.workflow.name, step.state) for step in feed.plan()] == [("refined/trees", "stale")] * 2
+    loaded(feed.run())
+    assert feed.state() == clean_load()
+
+
+def test_where_one_of_two_corrections_fails_the_message_says_which_has_changed(feed):
+    for number in (1, 2, 3):
+        feed.deliver("birds", number, "n", "1")
+    three_days(feed, TREES + "  birds: {file: 'birds_{date}.csv', columns: {n: integer}}\n")
+    feed.deliver("trees", 2, "id,name", "1,box")
+    feed.deliver("birds", 2, "n", "many")
+    output = feed.kms("run", "t", "--day", day(2), status=1).output
+    assert "nothing has changed in birds" in output
+    assert "The correction of trees is committed all the same." in output
+    assert trees(feed)[0] == (1, "BOX")
+
+
+def test_an_archived_file_that_was_edited_is_called_damaged(feed):
+    three_days(feed)
+    [archived] = [file for file in (feed.root / "archive").rglob("*.csv") if str(day(1)) in file.name]
+    archived.write_text("id,name\n")
+    assert "is damaged" in problem(feed.rebuild(), "raw/trees", 1)
+
+
+def test_the_loaded_file_put_back_ends_a_failed_correction(feed):
+    three_days(feed)
+    good = (feed.root / f"deliveries/trees_{day(2)}.csv").read_bytes()
+    feed.deliver("trees", 2, "id,name", "x,box")
+    assert feed.run_days(2).problems
+    feed.write(f"deliveries/trees_{day(2)}.csv", good)
+    loaded(feed.run())
+    assert feed.rows("SELECT * FROM etl.setbacks") == []

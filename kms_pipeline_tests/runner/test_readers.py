@@ -71,3 +71,26 @@ def test_a_rule_does_not_see_the_singleton(feed):
     feed.write("deliveries/birds.csv", "tree\n1\n")
     three_days(feed, TREES + rule + birds)
     assert feed.rows("SELECT * FROM etl.findings") == []
+
+
+def test_the_summary_counts_refined_rows_that_changed_with_another_topic(feed):
+    three_days(feed)
+    refined = "{sql: 'SELECT id, (SELECT count(*) FROM t_raw.trees) AS n FROM changed'}"
+    table = f"{{file: 'nests_{{date}}.csv', key: [id], delivery: delta, columns: {{id: integer}}, refined: {refined}}}"
+    feed.topic(f"after: [t]\ntables: {{nests: {table}}}", name="u", days=1)
+    feed.deliver("nests", 1, "id", "1", "2")
+    loaded(feed.run())
+    correct(feed)
+    [correction] = loaded(feed.run()).corrections
+    assert {(w.name, on): rows for (w, on), rows in correction.changed_rows.items()} == {
+        ("refined/nests", day(1)): 2
+    }
+
+
+def test_a_topic_that_was_out_of_the_project_during_a_correction_is_stale_when_it_returns(feed):
+    feed.topic(f"after: [t]\nworkflows: {{far: {COUNT % ''}}}", name="u", days=3)
+    three_days(feed)
+    (feed.root / "topics/u.yaml").rename(feed.root / "u.away")
+    feed.close()
+    correct(feed)
+    assert feed.statuses("far", "u") == ["stale"] * 3
