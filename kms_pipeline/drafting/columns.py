@@ -1,35 +1,42 @@
-"""Drafts a table's columns and a likely key from one file."""
+"""Drafts the names and types of a table's columns, and a likely key."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from itertools import combinations
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
-from kms_pipeline.parse import arrays, header_names, read
+from kms_pipeline.parse import arrays
 from kms_pipeline.parse.batch import quoted
 from kms_pipeline.parse.header import loose
 from kms_pipeline.parse.values.column import ColumnReader
-from kms_pipeline.parse.values.convention import AmbiguityError, votes_of
+from kms_pipeline.parse.values.convention import votes_of
 from kms_pipeline.spec.column import Column
-from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.format import Format
 from kms_pipeline.spec.options import MAX_NAME_BYTES
-from kms_pipeline.spec.table import MAX_COLUMNS, SYSTEM_COLUMNS, Table
+from kms_pipeline.spec.table import SYSTEM_COLUMNS
 
-SAMPLE_CELLS = 2_000_000
+KEY_NAME = re.compile(r"(^|_)(id|key|code|no|number|symbol|sku)$|(nr|nummer|uuid)$|^id_")
 
-_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss"})
-_KEY_NAME = re.compile(r"(^|_)(id|key|code|no|number|symbol|sku)$|(nr|nummer|uuid)$|^id_")
+# German spellings, and the letters that Unicode does not split into a base and an accent.
+_LETTERS = str.maketrans(
+    dict(
+        zip(
+            "äöüßæœþøłđðħı",
+            ["ae", "oe", "ue", "ss", "ae", "oe", "th", "o", "l", "d", "d", "h", "i"],
+            strict=True,
+        )
+    )
+)
 # Codes, telephone numbers and long account numbers only look like amounts.
-_NO_AMOUNT = r"^(-?0\d|\+|\()|\d-$|^\d{19,}$|^\d+[eE]\d+$"
+_NO_AMOUNT = r"^-?0\d|^\d{19,}$|^\d+[eE]\d+$"
+_SIGNED = r"^[+(]|\d-$"
+_ENOUGH_ROWS = 20  # In fewer, any column may be unique by chance.
 
 
 @dataclass(frozen=True)
@@ -40,12 +47,16 @@ class DraftColumn:
     """The name in the file, if the column's own name would not match it."""
     required: bool = False
     remark: str = ""
+    position: int | None = None
+    is_unnamed: bool = False
 
     @property
     def options(self) -> dict[str, str | list[str]]:
         options: dict[str, str | list[str]] = {"type": self.type}
         if self.header:
             options["from"] = [self.header]
+        if self.position:
+            options["position"] = str(self.position)
         return options | ({"required": "true"} if self.required else {})
 
 
@@ -55,7 +66,7 @@ def named_columns(headers: Sequence[str]) -> list[DraftColumn]:
     spellings = Counter(map(loose, headers))
     for position, header in enumerate(headers, 1):
         words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFC", header))
-        letters = unicodedata.normalize("NFKD", words.lower().translate(_UMLAUTS))
+        letters = unicodedata.normalize("NFKD", words.lower().translate(_LETTERS))
         base = "_".join(re.findall("[a-z0-9]+", letters.encode("ascii", "ignore").decode()))
         base = base if base[:1].isalpha() else f"column_{base or position}"
         name = base = base[: MAX_NAME_BYTES - 5].rstrip("_")
@@ -64,48 +75,21 @@ def named_columns(headers: Sequence[str]) -> list[DraftColumn]:
             count += 1
             name = f"{base}_{count}"
         is_found = loose(name) == loose(header) and spellings[loose(name)] == 1
-        columns[name] = DraftColumn(name, "text", None if is_found else header)
+        columns[name] = DraftColumn(name, "text", None if is_found else header or None)
     return list(columns.values())
 
 
-def draft_columns(path: Path, format_: Format) -> tuple[list[DraftColumn], list[str], list[str]]:
-    """The columns, the key, and notes on what the draft leaves out."""
-    names = Counter(filter(None, header_names(path, path.name, format_)))
-    headers = [name for name in names if names[name] == 1][:MAX_COLUMNS]
-    if not headers:
-        raise DeliveryError(
-            f"{path.name}: no header with names was found, so there is nothing to draft from."
-        )
-    notes = [f"Left out, because it names several columns: {quoted(n)}." for n in names if names[n] > 1]
-    columns = named_columns(headers)
-    texts = _sample(path, columns, format_)
-    columns = [_typed(column, texts[column.name]) for column in columns]
-    columns = _verified(path, columns, format_)
-    return columns, _likely_key(columns, texts), notes
-
-
-def _table(columns: Sequence[DraftColumn], format_: Format) -> Table:
-    return Table.model_validate({"columns": {one.name: one.options for one in columns}, "format": format_})
-
-
-def _sample(path: Path, columns: Sequence[DraftColumn], format_: Format) -> dict[str, pa.Array]:
-    pieces = {column.name: [arrays.from_texts([])] for column in columns}
-    cells = 0
-    for batch in read(path, path.name, _table(columns, format_), day=date.today(), timezone="UTC"):
-        for name, chunks in pieces.items():
-            chunks += batch.rows[name].chunks
-        if (cells := cells + batch.rows.num_rows * len(columns)) > SAMPLE_CELLS:
-            break
-    return {name: pa.concat_arrays(chunks) for name, chunks in pieces.items()}
-
-
-def _typed(column: DraftColumn, texts: pa.Array) -> DraftColumn:
+def typed(column: DraftColumn, texts: pa.Array, format_: Format) -> DraftColumn:
     """The first type that takes every value. Sizes are left open, since tomorrow's values may be larger."""
     values = texts.drop_null()
     if not len(values):
         return replace(column, remark="empty in this file")
     kinds = ["date", "timestamp", "timestamptz", "time", "uuid"]
-    if not arrays.matching(values, _NO_AMOUNT).any():
+    # A plus or brackets are a sign, and no part of a telephone number, if there are decimals or negative values.
+    is_signed = (
+        arrays.matching(values, r"[.,]\d{1,4}[-)]?$|^-\d").any() or not arrays.matching(values, _SIGNED).any()
+    )
+    if is_signed and not arrays.matching(values, _NO_AMOUNT).any():
         has_marks = arrays.matching(values, r"^[^.,]*[.,][^.,]*$|\.\d+,|,\d+\.").any()
         has_exponents = arrays.matching(values, r"\d[eE][-+]\d").any()
         kinds.insert(0, "double" if has_exponents else "numeric" if has_marks else "bigint")
@@ -116,50 +100,36 @@ def _typed(column: DraftColumn, texts: pa.Array) -> DraftColumn:
     if arrays.matching(values, r"^[\[{]").all():
         kinds.append("jsonb")
     remark = ""
+    if not is_signed and not _bad_values(values, "bigint", format_):
+        remark = f"bigint, unless values such as {quoted(values[0].as_py())} are telephone numbers or codes"
     for kind in kinds:
         # The first values rule out most types at little cost.
-        if len(_bad_values(values[:200], kind)) > 20:
+        if len(_bad_values(values[:200], kind, format_)) > 20:
             continue
-        if not (errors := _bad_values(values, kind)):
+        if not (errors := _bad_values(values, kind, format_)):
             return replace(column, type=kind)
         if len(errors) <= len(values) / 10 and not remark:
             remark = f"{kind}, but for {len(errors)} of {len(values)} values, such as {quoted(errors[0])}"
-    return replace(column, remark=remark)
+    return replace(column, remark=remark or column.remark)
 
 
-def _bad_values(values: pa.Array, kind: str) -> list[str]:
+def _bad_values(values: pa.Array, kind: str, format_: Format) -> list[str]:
     column = Column.model_validate(kind)
-    reader = ColumnReader("", column, Format(), is_key=False, zone=ZoneInfo("UTC"), delimiter="")
+    reader = ColumnReader("", column, format_, is_key=False, zone=ZoneInfo("UTC"), delimiter="")
     cleaned = reader.clean(values, None)
     votes = votes_of(cleaned.groups)
     answer = max(reader.spelled.question.answers, key=votes.__getitem__) if reader.spelled else ""
+    answer = (getattr(format_, reader.spelled.question.option) if reader.spelled else "") or answer
     rows = np.array(sorted(reader.finish(cleaned, answer).reasons), np.int64)
     errors: list[str] = arrays.take(values, rows).to_pylist()
     return errors
 
 
-def _verified(path: Path, columns: list[DraftColumn], format_: Format) -> list[DraftColumn]:
-    """Reads the whole file as a load would. A column that would lose a value, or is ambiguous, stays text."""
-    while True:
-        remarks: dict[str | None, str] = {}
-        try:
-            for batch in read(path, path.name, _table(columns, format_), day=date.today(), timezone="UTC"):
-                for reject in batch.rejects:
-                    remarks.setdefault(reject.column, f"but on line {reject.line}, {reject.reason}")
-        except AmbiguityError as error:
-            remarks[error.column] = f"if the table gets the format option '{error.option}'"
-        if not any(column.name in remarks and column.type != "text" for column in columns):
-            return columns
-        columns = [
-            replace(one, type="text", remark=f"{one.type}, {remarks[one.name]}")
-            if one.name in remarks and one.type != "text"
-            else one
-            for one in columns
-        ]
+def likely_key(columns: Sequence[DraftColumn], texts: dict[str, pa.Array]) -> tuple[list[str], str]:
+    """A wrong key would drop rows as duplicates, so only the first columns and those named like one count.
 
-
-def _likely_key(columns: Sequence[DraftColumn], texts: dict[str, pa.Array]) -> list[str]:
-    """A wrong key would drop rows as duplicates, so only the first columns and those named like one count."""
+    Returns the key, or else a note on what might be one.
+    """
     rows = pa.table(texts)
     usable = [
         column.name
@@ -167,7 +137,7 @@ def _likely_key(columns: Sequence[DraftColumn], texts: dict[str, pa.Array]) -> l
         if column.type in ("text", "bigint", "uuid", "date")
         and texts[column.name].null_count <= len(rows) // 100
     ]
-    named = [name for name in usable if _KEY_NAME.search(name)]
+    named = [name for name in usable if KEY_NAME.search(name)]
     leading = [column.name for column in columns[:3] if column.name in usable]
     # Deliveries repeat a few rows, which says nothing against a column that is first and named like a key.
     candidates = [([name], 0.95) for name in named[:1] if name in leading]
@@ -178,5 +148,19 @@ def _likely_key(columns: Sequence[DraftColumn], texts: dict[str, pa.Array]) -> l
     candidates += [(list(names), 1) for size in (2, 3) for names in combinations(labels, size)]
     for key, share in candidates:
         if rows.select(key).drop_null().group_by(key).aggregate([]).num_rows >= share * len(rows):
-            return key
-    return []
+            if len(rows) >= _ENOUGH_ROWS or _is_evident(key, texts):
+                return key, ""
+            return [], (
+                f"No key was drafted, since {len(rows)} row(s) are too few to show one. "
+                f"If no two rows may ever share {' and '.join(key)}, "
+                f"give the table key: [{', '.join(key)}] and a 'delivery'."
+            )
+    return [], ""
+
+
+def _is_evident(key: list[str], texts: dict[str, pa.Array]) -> bool:
+    """Whether few rows suffice: the key is named like one, or each of its columns both varies and repeats."""
+    counts = [(len(texts[name].unique()), len(texts[name])) for name in key]
+    if all(KEY_NAME.search(name) for name in key):
+        return counts[0][1] > 1
+    return all(1 < distinct < rows for distinct, rows in counts)

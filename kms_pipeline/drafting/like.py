@@ -22,17 +22,21 @@ _COLUMNS = """
     ORDER BY a.attnum
 """
 _BOOKKEEPING = (*BOOKKEEPING, "_line", "_part")
+_VALIDITY = ("valid_from", "valid_to")
 _NEAREST = {"real": "double", "json": "jsonb", "money": "numeric", "character varying": "text"}
 
 
-def draft_like(session: Session, relation: str) -> tuple[list[DraftColumn], list[str]]:
-    """The columns, and the primary key."""
+def draft_like(session: Session, relation: str) -> tuple[list[DraftColumn], list[str], bool]:
+    """The columns, the primary key, and whether the table holds versions, so that ours should keep history."""
     try:
         rows = [row for row in session.rows(_COLUMNS, name=relation) if row[0] not in _BOOKKEEPING]
     except StatementError:  # Not even a name.
         rows = []
     if not rows:
         raise UsageError(f"The warehouse has no table '{relation}'. Write it as SCHEMA.TABLE.")
+    has_history = set(_VALIDITY) <= {row[0] for row in rows}
+    if has_history:
+        rows = [row for row in rows if row[0] not in _VALIDITY]
     columns, key = [], {}
     for column, (_, type_, not_null, place) in zip(
         named_columns([row[0] for row in rows]), rows, strict=True
@@ -40,7 +44,7 @@ def draft_like(session: Session, relation: str) -> tuple[list[DraftColumn], list
         columns.append(replace(_typed(column, type_), required=not_null and place is None))
         if place is not None:
             key[place] = column.name
-    return columns, [key[place] for place in sorted(key)]
+    return columns, [key[place] for place in sorted(key)], has_history
 
 
 def _typed(column: DraftColumn, stored: str) -> DraftColumn:

@@ -2,20 +2,23 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from kms_pipeline.drafting.columns import DraftColumn
 from kms_pipeline.drafting.pattern import Feed
 from kms_pipeline.drafting.project import TOPIC_SCHEMA, schema_line
+from kms_pipeline.spec.calendar import Calendar
 from kms_pipeline.spec.document import Document
 from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.project import Project, load_project
 from kms_pipeline.spec.topic import Topic
+from kms_pipeline.storage.patterns import globs_of
 
 _TYPED_BY_EDITORS = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
 
@@ -27,7 +30,8 @@ class Draft:
     columns: Sequence[DraftColumn]
     key: Sequence[str]
     is_key_certain: bool
-    sheet: str | None = None
+    options: Mapping[str, Any]
+    """Further options of the table, as a spec has them."""
 
 
 def add_table(project: Project, topic: str, draft: Draft) -> tuple[Path, str]:
@@ -61,40 +65,57 @@ def _file_of(project: Project, topic: str) -> Path:
 
 
 def _topic(name: str, draft: Draft, root: Path) -> str:
-    today = datetime.now(UTC).date()
-    is_early = bool(draft.feed.days) and draft.feed.days[-1] >= today
-    last_due = today if is_early else today - timedelta(days=1)
+    feed, calendar = draft.feed, draft.feed.calendar
+    current = calendar.at(datetime.now(UTC))
+    is_early = feed.every == "day" and bool(feed.starts) and feed.starts[-1].date() >= current
+    last_due = current if is_early else calendar.previous(current)
+    first = calendar.period(feed.starts[0]) if feed.starts else last_due
     lines = [
         schema_line(f"../{TOPIC_SCHEMA}"),
         f"topic: {_scalar(name)}",
-        f"start: {draft.feed.days[0] if draft.feed.days else last_due}",
+        *(
+            [f"every: {feed.every}  # From the files' names. Each is due when its {feed.every} has ended."]
+            * (feed.every != "day")
+        ),
+        f"start: {first}",
         *(["lag: 0  # A day's file comes on that same day."] if is_early else []),
         f"source: {_scalar(_source(draft.feed.folder, root))}",
         "",
         "tables:",
-        *(f"  {line}" for line in _lines(draft, last_due, [])),
+        *(f"  {line}" for line in _lines(draft, calendar, last_due, [])),
     ]
     return "\n".join(lines) + "\n"
 
 
 def _table(draft: Draft, root: Path, topic: Topic) -> str:
+    feed, calendar = draft.feed, topic.calendar
     last_due = topic.last_due_day(datetime.now(UTC))
+    [first, later] = globs_of(feed.pattern, [last_due, calendar.next(last_due)])
+    finds_all = all(
+        globs_of(feed.pattern, [calendar.period(one)]) == globs_of(feed.pattern, [one]) for one in feed.starts
+    )
+    if feed.starts and feed.every != calendar.every and (first == later or not finds_all):
+        raise UsageError(
+            f"These files come every {feed.every}, but the topic '{topic.name}' has 'every: {calendar.every}'. "
+            "Add the table to a new topic."
+        )
     own = []
-    if isinstance(topic.source, str) and (root / topic.source).resolve() != draft.feed.folder.resolve():
-        own.append(f"source: {_scalar(_source(draft.feed.folder, root))}")
-    if (start := draft.feed.days[0] if draft.feed.days else last_due) > topic.start:
+    if isinstance(topic.source, str) and (root / topic.source).resolve() != feed.folder.resolve():
+        own.append(f"source: {_scalar(_source(feed.folder, root))}")
+    if (start := calendar.period(feed.starts[0]) if feed.starts else last_due) > topic.start:
         own.append(f"start: {start}")
-    return "\n".join(_lines(draft, last_due, own)) + "\n"
+    return "\n".join(_lines(draft, calendar, last_due, own)) + "\n"
 
 
-def _lines(draft: Draft, last_due: date, own: list[str]) -> list[str]:
+def _lines(draft: Draft, calendar: Calendar, last_due: date, own: list[str]) -> list[str]:
     options = [f"file: {_scalar(draft.feed.pattern)}", *own]
-    if draft.feed.days and (days := draft.feed.weekdays(last_due)) == ["any"]:
-        options.append("days: any  # Some days have no file. Without this line, each is waited for.")
-    elif draft.feed.days and days:
+    if (days := draft.feed.days(calendar, last_due)) == ["any"]:
+        options.append(
+            f"days: any  # Some {calendar.every}s have no file. Without this line, each is waited for."
+        )
+    elif days:
         options.append(f"days: {_list(days)}")
-    if draft.sheet:
-        options.append(f"format: {{sheet: {_scalar(draft.sheet)}}}")
+    options += [f"{name}: {_value(value)}" for name, value in draft.options.items() if value]
     if not draft.key:
         options.append(
             "# No key was found, so rows are only appended. To update them, give key and delivery."
@@ -103,7 +124,7 @@ def _lines(draft: Draft, last_due: date, own: list[str]) -> list[str]:
         options.append(f"key: {_list(draft.key)}" + "  # A guess: check it." * (not draft.is_key_certain))
         options.append(
             "delivery: delta  # New and changed rows. With 'full', keys that a file lacks are deleted."
-            if "{date" in draft.feed.pattern
+            if not draft.feed.is_reference_file
             else "delivery: full  # Keys that the file lacks are deleted. With 'delta', they stay."
         )
     options += ["columns:", *(f"  {_column(column)}" for column in draft.columns)]
@@ -113,6 +134,7 @@ def _lines(draft: Draft, last_due: date, own: list[str]) -> list[str]:
 def _column(column: DraftColumn) -> str:
     options = [f"type: {_scalar(column.type)}"]
     options += [f"from: {_list([column.header])}"] if column.header else []
+    options += [f"position: {column.position}"] if column.position else []
     options += ["required: true"] if column.required else []
     value = f"{{{', '.join(options)}}}" if len(options) > 1 else column.type
     return f"{_scalar(column.name)}: {value}" + (f"  # {column.remark}" if column.remark else "")
@@ -127,6 +149,18 @@ def _scalar(text: str) -> str:
         return text
     text = re.sub(r"\$(?=\{[A-Za-z_]\w*\})", "$$", text)
     return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{name}: {_value(one)}' for name, one in value.items())}}}"
+    return (
+        _scalar(value)
+        if isinstance(value, str)
+        else _list(value)
+        if isinstance(value, list)
+        else json.dumps(value)
+    )
 
 
 def _list(texts: Sequence[str]) -> str:

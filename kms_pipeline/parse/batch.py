@@ -21,6 +21,8 @@ class Reject:
     """As delivered, bounded in length, with NUL escaped."""
     key: tuple[str, ...] | None
     """The row's key as PostgreSQL literals, if it can be read with certainty."""
+    values: dict[str, str | None] | None = None
+    """The row's literals, with None for the bad ones, if it has all that a deletion needs."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,11 @@ def quoted(value: str) -> str:
     """Delivered text for a message: short, on one line, and harmless to a terminal."""
     cut = _shortened(value, 60)
     return f"'{cut}'" if cut.isprintable() else repr(cut)
+
+
+def printable(text: str) -> str:
+    """The text with an escape in place of each character that a terminal would act on or hide."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _shortened(text: str, length: int) -> str:

@@ -5,7 +5,7 @@ The checks do, since a row may have come by INSERT, and an instance may be stric
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from kms_pipeline.parse import Batch, Reject, read
+from kms_pipeline.parse.control import Totals
 from kms_pipeline.spec.column import Column
 from kms_pipeline.spec.format import Format
 from kms_pipeline.spec.table import Table
@@ -34,7 +35,15 @@ class PulledReading:
     """Has the interface of `parse.Reading`."""
 
     def __init__(
-        self, path: Path, name: str, table: Table, *, day: date, timezone: str, optional: frozenset[str]
+        self,
+        path: Path,
+        name: str,
+        table: Table,
+        *,
+        day: date,
+        timezone: str,
+        optional: frozenset[str],
+        check: Callable[[], None] = lambda: None,
     ) -> None:
         # It is slow to import, and most loads have no hub.
         from kms_pipeline.parse.formats.parquet import open_parquet
@@ -44,12 +53,15 @@ class PulledReading:
         self._facts = Facts(**json.loads(metadata.metadata[FACTS.encode()]))
         present = metadata.schema.names
         columns = {
-            key: _as_pulled(column) if key in present else column for key, column in table.columns.items()
+            key: _as_pulled(column) if key in present else column.model_copy(update={"position": None})
+            for key, column in table.columns.items()
         }
         columns["_hub_id"] = Column.model_validate({"type": "text"})
         format_ = Format(decimal=".", date_order="dmy")
-        pulled = table.model_copy(update={"columns": columns, "format": format_})
-        self._reading = read(path, name, pulled, day=day, timezone=timezone, optional=optional)
+        pulled = table.model_copy(
+            update={"columns": columns, "format": format_, "records": None, "control": (), "convert": ()}
+        )
+        self._reading = read(path, name, pulled, day=day, timezone=timezone, optional=optional, check=check)
         self._columns = list(table.columns)
 
     @property
@@ -59,6 +71,10 @@ class PulledReading:
     @property
     def notes(self) -> list[str]:
         return self._facts.notes + self._reading.notes
+
+    @property
+    def totals(self) -> Totals:
+        return self._reading.totals
 
     def __iter__(self) -> Iterator[Batch]:
         ids = None
@@ -84,6 +100,7 @@ class PulledReading:
 
 def _as_pulled(column: Column) -> Column:
     changes: dict[str, Any] = {"from_": (), "formats": (), "value": None, "strip": "", "map": {}}
+    changes |= {"position": None, "scale": 0, "overpunch": False}
     if column.values and column.fallback:
         changes["values"] = (*column.values, column.fallback)  # A default need not be among them.
     return column.model_copy(update=changes)

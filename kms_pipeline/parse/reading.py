@@ -1,7 +1,9 @@
 """Reads one file as a table's rows: a format gives blocks of cells, and the columns type them."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -12,10 +14,13 @@ import pyarrow as pa
 
 from kms_pipeline.parse import arrays, row_size
 from kms_pipeline.parse.batch import Batch, Reject, excerpt
+from kms_pipeline.parse.control import OwnControls, Totals
 from kms_pipeline.parse.formats.block import Block
 from kms_pipeline.parse.formats.choice import open_source, refusing_damage
+from kms_pipeline.parse.formats.packing import Content
+from kms_pipeline.parse.formats.text import Text
 from kms_pipeline.parse.header import Header
-from kms_pipeline.parse.values.column import ColumnReader, Outcome
+from kms_pipeline.parse.values.column import REQUIRED, ColumnReader, Outcome
 from kms_pipeline.parse.values.convention import (
     ANY,
     DATE_ORDER,
@@ -24,21 +29,38 @@ from kms_pipeline.parse.values.convention import (
     Question,
     votes_of,
 )
-from kms_pipeline.spec.format import Format
+from kms_pipeline.spec.file_options import CHECKSUMS
 from kms_pipeline.spec.table import Table
+from kms_pipeline.usercode.commands import with_day
 
 
 class Reading:
     """A file's batches, streamed once. An error of the whole file may show as late as after the last one."""
 
     def __init__(
-        self, path: Path, name: str, table: Table, day: date, zone: ZoneInfo, optional: frozenset[str]
+        self,
+        path: Path,
+        name: str,
+        table: Table,
+        day: date,
+        zone: ZoneInfo,
+        optional: frozenset[str],
+        check: Callable[[], None],
     ) -> None:
         self._name, self._table, self._day = name, table, day
         columns = {key: column for key, column in table.columns.items() if not column.value}
         may_lack = {key for key, c in columns.items() if c.optional or (c.start and day < c.start)}
-        self._header = Header(name, columns, may_lack | optional)
-        self._source = open_source(path, self._header, table.format)
+        self._header = Header(name, columns, table.format, may_lack | optional)
+        member = table.format.member and with_day([table.format.member], day)[0]
+        self._text = Text(Content(path, name, table, member, check), table.format.encoding)
+        self._controls = OwnControls(name, table.control)
+        self._source = open_source(self._text, self._header, table, self._controls)
+        self.totals = Totals()
+        """Final once all batches have been read."""
+        self._summed = {
+            figure for control in table.control for figure in control.figures
+        } & columns.keys() - {"rows", *CHECKSUMS}
+        self._for_deletion = _needed_for_deletion(table)
         delimiter = self._source.delimiter
         self._readers = [
             ColumnReader(key, column, table.format, is_key=key in table.key, zone=zone, delimiter=delimiter)
@@ -62,9 +84,16 @@ class Reading:
         """Remarks for the user about a file that loads. Final once all batches have been read."""
         return self._header.notes
 
+    @property
+    def assumption(self) -> str | None:
+        """Says which encoding was assumed, if the file does not show it."""
+        return self._text.assumption
+
     def __iter__(self) -> Iterator[Batch]:
-        with refusing_damage(self._name):
+        with refusing_damage(self._name), closing(self._text.content):
             for block in self._source.blocks():
+                self.totals.rows += len(block.lines) + len(block.rejects)
+                self.totals.rejected += len(block.rejects)
                 if len(block.lines):
                     yield self._batch(block)
                 elif block.rejects:
@@ -72,6 +101,8 @@ class Reading:
                     yield Batch(_table(none, block.lines), sorted(block.rejects, key=_line), 0)
             for convention in self._conventions.values():
                 convention.confirm()
+            for statement in self._controls.statements:
+                statement.check_totals(self._name, self.totals, self._table)
 
     def _look_ahead(self, question: Question) -> Counter[str]:
         """Reads on to the first block with values that answer the question."""
@@ -98,9 +129,12 @@ class Reading:
         for name, convention in conventions.items():
             convention.observe(name, cleaned[name].groups, block.lines)
         answers = {name: one.answer(name, cleaned[name].groups) for name, one in conventions.items()}
-        return {
+        outcomes = {
             r.name: r.finish(cleaned[r.name], answers.get(r.name, ANY), absent=r.name not in block.cells)
             for r in self._readers
+        }
+        return outcomes | {
+            name: outcomes[name].with_errors(found) for name, found in block.errors.items() if found
         }
 
     def _batch(self, block: Block) -> Batch:
@@ -114,7 +148,11 @@ class Reading:
         errors: dict[int, tuple[str | None, str]] = {}
         for name, outcome in reversed(outcomes.items()):
             errors |= {row: (name, reason) for row, reason in outcome.reasons.items()}
-        errors = row_size.oversized(self._table, literals) | errors
+        oversized = row_size.oversized(self._table, literals)
+        errors = oversized | errors
+        self.totals.rejected += len(errors)
+        for name in self._summed:
+            self.totals.add_values(name, arrays.replace(literals[name], outcomes[name].defaulted, None))
         good = np.ones(count, np.bool_)
         good[list(errors)] = False
         defaults = sum(
@@ -125,13 +163,30 @@ class Reading:
         rejects = block.rejects
         if errors:
             keys = self._keys(list(errors), literals, outcomes)
+            readable = [row for row, key in zip(errors, keys, strict=True) if key and row not in oversized]
+            values = self._possible_deletions(readable, literals, outcomes)
             rejects = rejects + [
-                Reject(int(block.lines[row]), column, reason, excerpt(block.record(row)), key)
+                Reject(
+                    int(block.lines[row]), column, reason, excerpt(block.record(row)), key, values.get(row)
+                )
                 for (row, (column, reason)), key in zip(errors.items(), keys, strict=True)
             ]
             rows = np.flatnonzero(good)
             literals = {name: arrays.take(values, rows) for name, values in literals.items()}
         return Batch(_table(literals, block.lines[good]), sorted(rejects, key=_line), defaults)
+
+    def _possible_deletions(
+        self, rows: list[int], literals: dict[str, pa.Array], outcomes: dict[str, Outcome]
+    ) -> dict[int, dict[str, str | None]]:
+        """The values of those bad rows that need no more than they have, should they meet `delete_when`."""
+        if not self._table.delete_when:
+            return {}
+        needed = [outcomes[name].reasons for name in self._for_deletion if name in outcomes]
+        rows = [row for row in rows if all(reasons.get(row, REQUIRED) == REQUIRED for reasons in needed)]
+        columns = (arrays.take(values, np.array(rows, np.int64)).to_pylist() for values in literals.values())
+        return {
+            row: dict(zip(literals, values, strict=True)) for row, *values in zip(rows, *columns, strict=True)
+        }
 
     def _keys(
         self, rows: list[int], literals: dict[str, pa.Array], outcomes: dict[str, Outcome]
@@ -149,6 +204,15 @@ class Reading:
         ]
 
 
+def _needed_for_deletion(table: Table) -> set[str]:
+    """The columns that decide whether and when a row deletes. A bad value in one must not pass for an empty one."""
+    if not table.delete_when:
+        return set()
+    deciding = table.model_dump_json(include={"delete_when", "duplicates", "sequence", "history"})
+    words = set(re.findall(r"\w+", re.sub(r"\\.", " ", deciding).lower()))
+    return {name for name in table.columns if set(re.findall(r"\w+", name.lower())) <= words}
+
+
 def _line(reject: Reject) -> int:
     return reject.line
 
@@ -159,19 +223,18 @@ def _table(literals: dict[str, pa.Array], lines: arrays.Numbers) -> pa.Table:
 
 
 def read(
-    path: Path, name: str, table: Table, *, day: date, timezone: str, optional: frozenset[str] = frozenset()
+    path: Path,
+    name: str,
+    table: Table,
+    *,
+    day: date,
+    timezone: str,
+    optional: frozenset[str] = frozenset(),
+    check: Callable[[], None] = lambda: None,
 ) -> Reading:
-    """`name` is the sender's name for the file, and `optional` names further columns that it may lack."""
-    with refusing_damage(name):
-        return Reading(path, name, table, day, ZoneInfo(timezone), optional)
+    """`name` is the sender's name for the file, and `optional` names further columns that it may lack.
 
-
-def header_names(path: Path, name: str, format_: Format) -> list[str]:
-    """The names in the header of a file for which there is no spec yet."""
-    header = Header(name, {})
+    `check` is called now and then, and raises if the work should stop.
+    """
     with refusing_damage(name):
-        source = open_source(path, header, format_)
-        if not header.names:
-            for _ in source.blocks():  # JSON Lines has its names in its rows.
-                pass
-    return header.names
+        return Reading(path, name, table, day, ZoneInfo(timezone), optional, check)

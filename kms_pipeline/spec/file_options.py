@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
@@ -87,23 +87,6 @@ class FileOptions(Options):
     def is_fixed_width(self) -> bool:
         return any(column.position and column.position.last for column in self.columns.values())
 
-    @property
-    def skipped_lines(self) -> int:
-        """The lines at the top that are no rows. A fixed-width file has a header only if the spec says so."""
-        has_header = self.is_fixed_width and self.format.header and "header" in self.format.model_fields_set
-        return self.format.skip_rows + self.format.header_rows * has_header
-
-    @property
-    def row_selection(self) -> dict[str, Any]:
-        """What decides a file's rows besides `columns` and `format`, for the fingerprint. It is empty by default."""
-        options = {
-            "records": self.records,
-            "convert": self.convert,
-            "control": [one.pattern for one in self.control if not one.file],
-            "header": self.skipped_lines > self.format.skip_rows,
-        }
-        return {name: value for name, value in options.items() if value}
-
     def sidecars(self, name: str) -> list[str]:
         """The name patterns of the sidecars that go with one delivered file. They may still hold `{date}`."""
         return list(dict.fromkeys(one.sidecar(name) for one in self.control if one.file))
@@ -132,6 +115,14 @@ class FileOptions(Options):
             return
         for name in lacking:
             raise OptionError(f"the column '{name}' {problem}", "columns", name)
+        if (
+            self.is_fixed_width
+            and self.format.header
+            and {"header", "header_rows"} & self.format.model_fields_set
+        ):
+            raise OptionError(
+                "a fixed-width file is read with no header. To pass over one, give 'skip_rows'.", "format"
+            )
         if self.is_fixed_width and self.format.delimiter:
             raise OptionError(
                 "a fixed-width file has no delimiter. A field's position is one number.", "format"

@@ -1,8 +1,10 @@
 """Stage: one day's delivery, typed, with identical rows counted once."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import date
-from tempfile import TemporaryFile
+from tempfile import SpooledTemporaryFile, TemporaryFile
+from typing import Any
 
 from kms_pipeline.spec.relations import Relation, Relations, joined, listed
 from kms_pipeline.spec.workflows import Workflow, digest
@@ -13,7 +15,8 @@ from kms_pipeline.state.shapes import read_staged, write_staged
 from kms_pipeline.state.versions import InputVersion
 from kms_pipeline.storage.archive import Archive
 from kms_pipeline.tables.shapes import stored_shape
-from kms_pipeline.tables.stage_input import CopyInput, Staged, parse_delivery
+from kms_pipeline.tables.stage_deletions import PossibleDeletions
+from kms_pipeline.tables.stage_input import CopyInput, Sinks, Staged, parse_delivery
 
 
 def lock_stage(session: Session, workflow: Workflow) -> None:
@@ -33,6 +36,7 @@ def load_stage(
     version: InputVersion,
     archive: Archive,
     buffer: RejectBuffer,
+    on_rows: Callable[[Any], None] | None = None,
 ) -> Staged:
     names, table = Relations.of(stage), stage.table
     staged = Staged(files=[part.name for part in version.parts])
@@ -40,9 +44,10 @@ def load_stage(
     optional = shape.optional_on(day) if shape else frozenset()
     # Frozen rows spare the first reader from rewriting every page.
     freeze = _empty(session, names.stage)
-    with TemporaryFile() as rejected_keys:
+    with TemporaryFile() as rejected_keys, SpooledTemporaryFile(1 << 20) as held_back:
+        sinks = Sinks(staged, buffer, rejected_keys, PossibleDeletions(stage, held_back), on_rows)
         feed = CopyInput(
-            parse_delivery(optional, stage, day, version, archive, buffer, staged, rejected_keys)
+            parse_delivery(optional, stage, day, version, archive, sinks, session.check_interruption)
         )
         with feed:
             target = f"{names.stage} ({listed(table.columns)}, _line, _part)"
@@ -55,6 +60,9 @@ def load_stage(
                 session.copy(
                     f"COPY {names.noted_keys} ({listed(table.key)}) FROM STDIN (FORMAT csv)", rejected_keys
                 )
+            deletions = sinks.deletions.resolve(session, day, staged.files, buffer)
+            staged.rows += deletions
+            staged.rejected -= deletions
             _drop_identical(session, stage, staged)
     write_staged(session, stage, _token(stage, day, version), asdict(staged))
     return staged
@@ -111,4 +119,5 @@ def _count(session: Session, relation: Relation) -> int:
 
 
 def _token(stage: Workflow, day: date, version: InputVersion) -> str:
-    return digest([day, version.checksums, stage.fingerprint])
+    """`delete_when` decides which bad rows are staged, though it is no part of the stage's fingerprint."""
+    return digest([day, version.checksums, stage.fingerprint, *filter(None, [stage.table.delete_when])])

@@ -2,11 +2,11 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import date
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.values import storable
@@ -14,6 +14,12 @@ from kms_pipeline.state.metrics import Metrics
 from kms_pipeline.state.rejects import RejectBuffer
 from kms_pipeline.state.versions import InputVersion
 from kms_pipeline.storage.archive import Archive
+from kms_pipeline.tables.stage_deletions import PossibleDeletions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from kms_pipeline.parse import Batch
 
 
 @dataclass
@@ -43,45 +49,85 @@ class Staged:
         }
 
 
+@dataclass(frozen=True)
+class Sinks:
+    """Where parsing leaves all that is not for COPY."""
+
+    staged: Staged
+    buffer: RejectBuffer
+    rejected_keys: IO[bytes]
+    deletions: PossibleDeletions
+    on_rows: "Callable[[pa.Table], None] | None"
+    """Is given each batch of good rows as text literals, in the parsing thread."""
+
+    def take(self, batch: "Batch", part: int) -> None:
+        staged = self.staged
+        staged.read += batch.rows.num_rows + len(batch.rejects)
+        staged.rejected += len(batch.rejects)
+        staged.defaults += batch.defaults
+        staged.unreadable_keys += sum(reject.key is None for reject in batch.rejects)
+        self.deletions.add(part, (reject for reject in batch.rejects if reject.values))
+        rejects = [reject for reject in batch.rejects if not reject.values]
+        self.buffer.add_rejects(
+            staged.files[part - 1], ((r.line, r.column, r.reason, r.record) for r in rejects)
+        )
+        keys = io.StringIO()
+        csv.writer(keys, quoting=csv.QUOTE_ALL).writerows(r.key for r in rejects if r.key)
+        self.rejected_keys.write(keys.getvalue().encode())
+        if self.on_rows and batch.rows.num_rows:
+            self.on_rows(batch.rows)
+
+    def note(self, notes: list[str]) -> None:
+        self.staged.notes += [note for note in map(storable, notes) if note not in self.staged.notes]
+
+
 def parse_delivery(
     optional: frozenset[str],
     stage: Workflow,
     day: date,
     version: InputVersion,
     archive: Archive,
-    buffer: RejectBuffer,
-    staged: Staged,
-    rejected_keys: IO[bytes],
-) -> Iterator[bytes]:
-    """Yields the good rows for COPY, and accounts for the others on the way."""
+    sinks: Sinks,
+    check: Callable[[], None],
+) -> Generator[bytes, None, None]:
+    """Yields the good rows for COPY, and accounts for the others on the way. `check` raises after a timeout."""
     from kms_pipeline.parse import read
     from kms_pipeline.parse.pulled import PulledReading
+    from kms_pipeline.parse.sidecars import Sidecars
 
+    archived = {part.name: part for part in version.sidecars}
+    sidecars = Sidecars(stage.table, day, list(archived), lambda name: archive.open(archived[name]))
     for number, part in enumerate(version.parts, start=1):
         reader = PulledReading if part.is_pulled else read
         with archive.open(part) as path:
+            if not part.is_pulled:
+                sidecars.before(part.name, path)
             reading = reader(
-                path, part.name, stage.table, day=day, timezone=stage.topic.timezone, optional=optional
+                path,
+                part.name,
+                stage.table,
+                day=day,
+                timezone=stage.topic.timezone,
+                optional=optional,
+                check=check,
             )
             for batch in reading:
-                staged.read += batch.rows.num_rows + len(batch.rejects)
-                staged.rejected += len(batch.rejects)
-                staged.defaults += batch.defaults
-                staged.unreadable_keys += sum(reject.key is None for reject in batch.rejects)
-                buffer.add_rejects(part.name, ((r.line, r.column, r.reason, r.record) for r in batch.rejects))
-                keys = io.StringIO()
-                csv.writer(keys, quoting=csv.QUOTE_ALL).writerows(r.key for r in batch.rejects if r.key)
-                rejected_keys.write(keys.getvalue().encode())
+                check()
+                sinks.take(batch, number)
                 if batch.rows.num_rows:
                     yield bytes(batch.copy_data(number))
-            staged.absent.append(sorted(reading.absent))
-            staged.notes += [storable(note) for note in reading.notes if note not in staged.notes]
+        if not part.is_pulled:
+            sidecars.after(part.name, reading.totals)
+        sinks.staged.absent.append(sorted(reading.absent))
+        sinks.note(reading.notes)
+    sidecars.finish()
+    sinks.note(sidecars.notes)
 
 
 class CopyInput:
     """A file for COPY that parses the next batch while the server takes this one."""
 
-    def __init__(self, chunks: Iterator[bytes]) -> None:
+    def __init__(self, chunks: Generator[bytes, None, None]) -> None:
         self._chunks = chunks
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="parse")
         self._next = self._pool.submit(next, chunks, b"")
@@ -99,5 +145,6 @@ class CopyInput:
 
     def __exit__(self, failed: Any, *_: object) -> None:
         self._pool.shutdown()
+        self._chunks.close()
         if not failed:
             self._next.result()

@@ -21,6 +21,8 @@ class Block:
     """The records that could not be split into cells."""
     native: Mapping[str, Mask] = field(default_factory=dict)
     """The cells that the file holds as numbers or dates, which need no detection of their spelling."""
+    errors: Mapping[str, dict[int, str]] = field(default_factory=dict)
+    """By column and row, the cells that the format itself has found to be bad, with the reason."""
 
 
 class Source(Protocol):

@@ -1,7 +1,7 @@
 """CSV and its relatives."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
 import numpy as np
@@ -15,9 +15,8 @@ from kms_pipeline.parse.batch import Reject, excerpt
 from kms_pipeline.parse.formats import structure
 from kms_pipeline.parse.formats.block import Block
 from kms_pipeline.parse.formats.dialect import Dialect
-from kms_pipeline.parse.formats.packing import Content
-from kms_pipeline.parse.formats.records import Records, split
-from kms_pipeline.parse.formats.text import line_ends, undecodable, utf8_chunks
+from kms_pipeline.parse.formats.records import Records, RowPattern, split, without_footer
+from kms_pipeline.parse.formats.text import Text, line_ends, undecodable
 from kms_pipeline.parse.header import Header
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.format import Format
@@ -30,57 +29,61 @@ _BAD_QUOTE = (
 
 
 class Delimited:
-    def __init__(self, content: Content, header: Header, format_: Format) -> None:
-        self._content, self._header, self._format = content, header, format_
+    def __init__(self, text: Text, header: Header, format_: Format, pattern: RowPattern) -> None:
+        self._text, self._header, self._format, self._pattern = text, header, format_, pattern
         first_lines = self._first_lines()
-        found = structure.detect(first_lines, header, format_)
+        found = structure.detect(first_lines, header, format_, pattern)
         if not found and (format_.header or len(first_lines) >= _SAMPLE_BYTES):
             raise DeliveryError(
-                f"{content.name}: the file is empty; even a day with no rows needs the header. "
+                f"{text.name}: the file is empty; even a day with no rows needs the header. "
                 "Ask the sender for it again, or pass over the day with 'kms skip'."
             )
-        self._structure = found or structure.Structure(Dialect(","), 1, 1, 1, [], {})
+        self._structure = found or structure.Structure(Dialect(","), 1, 1, 1, {})
         dialect = self._structure.dialect
         self.delimiter = dialect.delimiter.replace(structure.NO_DELIMITER, ",")
         self._blank = dialect.blank_record
 
+    def _sample_chunks(self) -> Generator[bytes, None, None]:
+        """With `records` and no header, only the table's own lines show its structure."""
+        if self._format.header or not self._pattern:
+            yield from self._text.chunks(_SAMPLE_BYTES)
+            return
+        lines = split(self._text.name, self._text.chunks(limits.BLOCK_BYTES), Dialect(",", quote=""), 1)
+        for records in self._pattern.select(lines, self._header):
+            yield arrays.bytes_of(records.delivered).tobytes()
+
     def _first_lines(self) -> bytes:
         data, lines = bytearray(), 0
         try:
-            with closing(utf8_chunks(self._content, self._format.encoding, _SAMPLE_BYTES)) as chunks:
+            with closing(self._sample_chunks()) as chunks:
                 for chunk in chunks:
                     data += chunk
                     lines += len(line_ends(chunk))
-                    if len(data) > limits.MAX_RECORD_BYTES or (len(data) >= _SAMPLE_BYTES and lines > 200):
+                    if len(data) > limits.MAX_RECORD_BYTES or (
+                        len(data) >= _SAMPLE_BYTES and lines > 200 + self._format.skip_rows
+                    ):
                         break
                 else:
                     data += b"\n"
         except UnicodeDecodeError as error:
-            raise undecodable(self._content.name, lines + 1, error) from None
+            raise undecodable(self._text.name, lines + 1, error) from None
         if b"\0" in data[:2] or data.count(b"\0", 0, 200) > 20:
             raise DeliveryError(
-                f"{self._content.name}: this is no text, or it is UTF-16 without a byte-order mark. "
+                f"{self._text.name}: this is no text, or it is UTF-16 without a byte-order mark. "
                 "For that, give the table format: {encoding: utf-16-le}."
             )
         ends = line_ends(bytes(data))
         if not len(ends) or ends[0] > limits.MAX_RECORD_BYTES:
-            raise limits.too_long(self._content.name, 1)
+            raise limits.too_long(self._text.name, 1)
         return bytes(data[: ends[-1]])
 
     def blocks(self) -> Iterator[Block]:
-        chunks = utf8_chunks(self._content, self._format.encoding, limits.BLOCK_BYTES)
-        records = split(self._content.name, chunks, self._structure.dialect, self._structure.first_line)
-        return map(self._block, self._without_footer(records) if self._format.skip_footer else records)
-
-    def _without_footer(self, stream: Iterator[Records]) -> Iterator[Records]:
-        held: list[Records] = []
-        for records in stream:
-            held.append(records.only(~arrays.matching(records.delivered, self._blank)))
-            while (spare := sum(map(len, held)) - self._format.skip_footer) > 0:
-                first = held.pop(0)
-                if spare < len(first):
-                    held.insert(0, first.slice(spare, len(first)))
-                yield first.slice(0, spare)
+        chunks = self._text.chunks(limits.BLOCK_BYTES)
+        records = split(self._text.name, chunks, self._structure.dialect, self._structure.first_line)
+        if self._format.skip_footer:
+            filled = (one.only(~arrays.matching(one.delivered, self._blank)) for one in records)
+            records = without_footer(filled, self._format.skip_footer)
+        return map(self._block, self._pattern.select(records, self._header))
 
     def _block(self, records: Records) -> Block:
         self._check_swallowed(records)
@@ -99,6 +102,7 @@ class Delimited:
         for position in range(self._structure.named, self._structure.width):
             filled = keep & (arrays.sizes_of(arrays.trimmed(fields[position])) > 0)
             reason = f"has a value in field {position + 1}, past the last column"
+            reason += f". To load it, declare a column with 'position: {position + 1}'"
             rejects += self._rejects(records, dict.fromkeys(rows[filled].tolist(), reason))
             keep &= ~filled
         cells = {name: fields[position] for name, position in self._structure.positions.items()}
@@ -142,7 +146,7 @@ class Delimited:
         )
         if table.num_rows + len(widths) != len(records):
             raise DeliveryError(
-                f"{self._content.name}:{records.lines[0]}: the records from here on cannot be told apart. "
+                f"{self._text.name}:{records.lines[0]}: the records from here on cannot be told apart. "
                 "Check the format options 'delimiter', 'quote' and 'escape'."
             )
         columns = (one.chunk(0) if one.num_chunks == 1 else one.combine_chunks() for one in table.columns)
@@ -170,9 +174,7 @@ class Delimited:
         dropped = arrays.sizes_of(first) <= 1
         if dropped.any():
             dropped[dropped] = arrays.matching(arrays.take(records.delivered, rows[dropped]), self._blank)
-        if self._structure.named > 1 and (
-            names := [name.strip() for name in self._structure.names if name.strip()]
-        ):
+        if self._structure.named > 1 and (names := self._header.first_cells):
             for index in np.flatnonzero(arrays.among(first, [*names, *(f"\ufeff{name}" for name in names)])):
                 text = records.regular[int(rows[index])].as_py().encode()
                 cells, _ = self._structure.dialect.split(text, 0, self._structure.width) or ([], 0)
@@ -196,7 +198,7 @@ class Delimited:
             )
             if len(full) >= 0.9 * len(lines) and (numbered or (len(full) > 2 and width > 2)):
                 raise DeliveryError(
-                    f"{self._content.name}:{tall.lines[row]}: a quote opens here and takes in the next "
+                    f"{self._text.name}:{tall.lines[row]}: a quote opens here and takes in the next "
                     f"{tall.heights[row] - 1} line(s), which look like rows. "
                     'If quotes are ordinary characters, give the table format: {quote: ""}; '
                     "if that is one value, format: {quote: '\"'}."

@@ -4,16 +4,19 @@ Arrow's reader takes a wrong quote without a word, and then joins rows or drops 
 given only records that were found to be regular here, or that were rewritten to be.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kms_pipeline.parse import arrays, limits
 from kms_pipeline.parse.arrays import Mask, Numbers
 from kms_pipeline.parse.formats.dialect import Dialect
 from kms_pipeline.parse.formats.text import CR, LF, check_lengths, line_ends, undecodable
+from kms_pipeline.parse.header import Header
 from kms_pipeline.spec.errors import DeliveryError
 
 
@@ -46,6 +49,54 @@ class Records:
 
     def text(self, row: int) -> str:
         return str(self.delivered[row].as_py()).rstrip("\r\n")
+
+
+class RowPattern:
+    """The option `records` for text: it selects the lines that are this table's rows."""
+
+    def __init__(self, name: str, pattern: str | None) -> None:
+        self._pattern = pattern
+        try:
+            self._regex = re.compile(pattern or "", re.ASCII)
+        except re.error:
+            raise DeliveryError(
+                f"{name}: this is neither JSON nor XML, so 'records' must be a regular expression, "
+                f"which '{pattern}' is not."
+            ) from None
+
+    def __bool__(self) -> bool:
+        return bool(self._pattern)
+
+    def fits(self, line: str) -> bool:
+        return bool(self._regex.search(line.rstrip("\r\n")))
+
+    def select(self, stream: Iterator[Records], header: Header) -> Iterator[Records]:
+        if not self._pattern:
+            yield from stream
+            return
+        found = False
+        for records in filter(len, stream):
+            texts = pc.ascii_rtrim(records.delivered, "\r\n")
+            try:
+                keep = arrays.matching(texts, self._pattern)
+            except pa.ArrowInvalid:  # Arrow's RE2 is much faster, but it has no look-ahead, for one.
+                keep = np.array([self.fits(text) for text in texts.to_pylist()], np.bool_)
+            if keep.any():
+                found = True
+                yield records.only(keep)
+        if not found:
+            header.note(f"no line fits 'records', '{self._pattern}'.")
+
+
+def without_footer(stream: Iterator[Records], rows: int) -> Iterator[Records]:
+    held: list[Records] = []
+    for records in stream:
+        held.append(records)
+        while (spare := sum(map(len, held)) - rows) > 0:
+            first = held.pop(0)
+            if spare < len(first):
+                held.insert(0, first.slice(spare, len(first)))
+            yield first.slice(0, spare)
 
 
 def split(name: str, chunks: Iterable[bytes], dialect: Dialect, first_line: int) -> Iterator[Records]:

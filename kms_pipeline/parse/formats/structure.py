@@ -4,9 +4,13 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import compress
+
+import numpy as np
 
 from kms_pipeline.parse import limits
 from kms_pipeline.parse.formats.dialect import LINE, Dialect
+from kms_pipeline.parse.formats.records import RowPattern
 from kms_pipeline.parse.formats.text import line_ends
 from kms_pipeline.parse.header import Header, filled_width, usual_width
 from kms_pipeline.spec.errors import DeliveryError
@@ -32,7 +36,6 @@ class Structure:
     """The number of fields of a row."""
     named: int
     """Fields past this many come from separators at the end of the line, and must be empty."""
-    names: list[str]
     positions: dict[str, int]
 
 
@@ -65,14 +68,14 @@ class _Sample:
         return max(((count, width) for width, count in widths.items()), default=(0, 1))
 
 
-def detect(data: bytes, header: Header, format_: Format) -> Structure | None:
+def detect(data: bytes, header: Header, format_: Format, pattern: RowPattern) -> Structure | None:
     """The structure of a file that starts with these lines; None if they are all blank."""
     sep_line = _SEP_LINE.match(data)
     start = sep_line.end() if sep_line else 0
     given = format_.delimiter or (sep_line and sep_line[1].decode())
     delimiters = [given] if given else [one for one in _DELIMITERS if one.encode() in data] + [NO_DELIMITER]
     sample = _best(data, start, delimiters, header, format_)
-    if not given and header.columns and format_.header and not _has_header(sample, header):
+    if not given and header.has_names and format_.header and not _has_header(sample, header):
         rare = [one for one in _RARE_DELIMITERS if one.encode() in data]
         other = _best(data, start, [*rare, NO_DELIMITER], header, format_)
         sample = other if _has_header(other, header) else sample
@@ -84,33 +87,45 @@ def detect(data: bytes, header: Header, format_: Format) -> Structure | None:
     if not sample.rows:
         return None
     if format_.header:
-        return _with_header(data, sample, header)
+        return _with_header(data, sample, header, pattern)
     width = Counter(map(len, sample.rows)).most_common(1)[0][0]
-    named = min(width, max(usual_width(sample.rows), len(header.columns)))
-    return Structure(sample.dialect, 1 + bool(sep_line), width, named, [], header.by_position(named))
+    named = width if header.positions else min(width, max(usual_width(sample.rows), len(header.columns)))
+    header.top = _numbered(data, sample)
+    return Structure(sample.dialect, 1 + bool(sep_line), width, named, header.by_position(named))
 
 
 def _has_header(sample: _Sample, header: Header) -> bool:
-    return any(header.rank(row)[0] for row in sample.rows)
+    return any(header.rank(row)[0] for row in header.candidates(sample.rows))
 
 
-def _with_header(data: bytes, sample: _Sample, header: Header) -> Structure:
-    index = header.locate(sample.rows)
-    names, rows = sample.rows[index], sample.rows[index + 1 :]
-    line, first_line = (len(line_ends(data[:at] + b" ")) + 1 for at in sample.spans[index])
-    positions = header.match(names, line)
-    header.skip_titles(sample.rows[:index], names, line)
+def _line_at(data: bytes, position: int) -> int:
+    return len(line_ends(data[:position] + b" ")) + 1
+
+
+def _numbered(data: bytes, sample: _Sample) -> list[tuple[int, list[str]]]:
+    starts = [start for start, _ in sample.spans]
+    lines = np.searchsorted(line_ends(data[: starts[-1] + 1]), starts, side="right") + 1
+    return list(zip(lines.tolist(), sample.rows, strict=True))
+
+
+def _with_header(data: bytes, sample: _Sample, header: Header, pattern: RowPattern) -> Structure:
+    is_row = [pattern.fits(data[slice(*span)].decode(errors="replace")) for span in sample.spans]
+    names, line, end = header.find(_numbered(data, sample), is_row)
+    rows = list(compress(sample.rows[end:], is_row[end:]))
     # Separators at the end of a line count only if most rows agree on them. In a single row they may
     # as well come from a value that lacks its quotes, and has pushed the others on.
     named, width = filled_width(names), len(names)
+    declared = max(header.positions.values(), default=-1) + 1
     for usual, count in Counter(map(len, rows)).most_common(1):
         extras = sum(filled_width(row) > named for row in rows if len(row) == usual)
-        if usual >= named and count > len(rows) / 2 and extras < count / 2:
+        if usual >= named and count > len(rows) / 2 and (extras < count / 2 or named < declared <= usual):
             width = usual
         elif usual == width and extras >= count / 2:
-            header.note("a column with no name is not loaded.")
             named = width
-    return Structure(sample.dialect, first_line, width, named, names, positions)
+    positions = header.match([*names, *[""] * width][:width], line)
+    named = max(named, min(declared, width))
+    header.note_unnamed([*names, *[""] * named][:named], rows, positions)
+    return Structure(sample.dialect, _line_at(data, sample.spans[end - 1][1]), width, named, positions)
 
 
 def _best(data: bytes, start: int, delimiters: list[str], header: Header, format_: Format) -> _Sample:
@@ -119,16 +134,20 @@ def _best(data: bytes, start: int, delimiters: list[str], header: Header, format
     def score(sample: _Sample) -> tuple[object, ...]:
         count, width = sample.evenness
         if not format_.header:
-            return width == len(header.columns), count, width
+            fits = (
+                width > max(header.positions.values()) if header.positions else width == len(header.columns)
+            )
+            return fits, count, width
         if not sample.rows:
             return ()
-        names = sample.rows[header.locate(sample.rows)]
-        if header.columns:
+        candidates = header.candidates(sample.rows)
+        names = candidates[header.locate(candidates)]
+        if header.has_names:
             is_single = len(names) == 1
             return header.rank(names), len(names), is_single and sample.dialect.delimiter == NO_DELIMITER
         # One column whose values hold commas has none in its first line, and a title is followed by names.
-        has_names = names is sample.rows[0] or not any(re.fullmatch(r"[-\d. ]+", name) for name in names)
-        is_table = has_names and (names is sample.rows[0] or count > len(sample.rows) / 2)
+        has_names = names is candidates[0] or not any(re.fullmatch(r"[-\d. ]+", name) for name in names)
+        is_table = has_names and (names is candidates[0] or count > len(sample.rows) / 2)
         return (
             (count, width, False) if is_table and count else (0, 0, sample.dialect.delimiter == NO_DELIMITER)
         )

@@ -1,5 +1,6 @@
 """Applies a column's options to its cells: clean, type, allow, default, require."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
@@ -15,11 +16,13 @@ from kms_pipeline.parse.values import plain
 from kms_pipeline.parse.values.canonical import canonical
 from kms_pipeline.parse.values.convention import Group
 from kms_pipeline.parse.values.moments import MomentType
-from kms_pipeline.parse.values.numbers import NumberType
+from kms_pipeline.parse.values.numbers import NumberType, without_overpunch
 from kms_pipeline.parse.values.shapes import Typed
 from kms_pipeline.spec.column import Column
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.format import Format
+
+REQUIRED = "is empty, but a value is required"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class Outcome:
     defaulted: Mask
     reasons: dict[int, str]
     """Why each bad row is rejected, by its index."""
+
+    def with_errors(self, reasons: dict[int, str]) -> "Outcome":
+        bad = np.zeros(len(self.literals), np.bool_)
+        bad[list(reasons)] = True
+        return Outcome(arrays.replace(self.literals, bad, None), self.defaulted, self.reasons | reasons)
 
 
 class ColumnReader:
@@ -55,6 +63,10 @@ class ColumnReader:
             self.spelled = MomentType(column.type.kind, column.formats, zone, format_.date_order)
         self._default = None if column.fallback is None else self._literals([column.fallback])[0]
         self._allowed = {canonical(value, column.type, zone) for value in self._literals(column.values)}
+        self._map = column.map
+        if column.scale:  # The spec's own numbers, as above, have their decimal point.
+            self.spelled = NumberType(column.type, delimiter, column.scale)
+            self._map = {text: _unscaled(value, column.scale) for text, value in column.map.items()}
 
     def clean(self, cells: pa.Array, native: Mask | None) -> Cleaned:
         """`native` marks the cells that the file holds as numbers or dates, not as their spelling."""
@@ -62,12 +74,14 @@ class ColumnReader:
         texts = self._without_nulls(arrays.trimmed(cells))
         if self._column.strip:
             texts = self._without_nulls(arrays.trimmed(pc.utf8_trim(texts, self._column.strip + " ")))
-        if mapping := self._column.map:
+        if mapping := self._map:
             mapped = arrays.among(texts, list(mapping))
             rows = np.flatnonzero(mapped)
             found, codes = arrays.distinct(arrays.take(texts, rows))
             values = arrays.take(arrays.from_texts([mapping[text] for text in found]), codes)
             texts, native = arrays.overwrite(texts, [(rows, values)]), native | mapped
+        if self._column.overpunch:
+            texts = without_overpunch(texts)
         return Cleaned(texts, list(self.spelled.groups(texts, native)) if self.spelled else [])
 
     def finish(self, cleaned: Cleaned, answer: str, *, absent: bool = False) -> Outcome:
@@ -90,7 +104,7 @@ class ColumnReader:
             for row, value in zip(rows.tolist(), arrays.take(texts, rows).to_pylist(), strict=True):
                 reasons.setdefault(row, f"{quoted(value)} {reason}")
         if self._required and not has_default and (self._is_key or not absent):
-            reasons |= dict.fromkeys(np.flatnonzero(empty).tolist(), "is empty, but a value is required")
+            reasons |= dict.fromkeys(np.flatnonzero(empty).tolist(), REQUIRED)
         defaulted = (empty & has_default) | (invalid & uses_default)
         return Outcome(arrays.replace(literals, empty | invalid, self._default), defaulted, reasons)
 
@@ -120,6 +134,12 @@ class ColumnReader:
             )
         literals: list[str] = arrays.overwrite(texts, typed.rewritten).to_pylist()
         return literals
+
+
+def _unscaled(value: str, scale: int) -> str:
+    if not (match := re.fullmatch(rf"([-+]?[0-9]+)(?:\.([0-9]{{1,{scale}}})0*)?", value)):
+        return value
+    return match[1] + (match[2] or "").ljust(scale, "0")
 
 
 def _some(values: Sequence[str]) -> str:

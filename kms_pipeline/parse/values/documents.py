@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from kms_pipeline.parse.batch import quoted
-from kms_pipeline.parse.limits import MAX_JSON_DEPTH
+from kms_pipeline.parse.limits import MAX_DEPTH
 
 
 class Number(str):
@@ -27,7 +27,7 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_members, parse_float=Number, parse_int=Number, parse_constant=Number
 )
-_TOO_DEEP = f"it is nested more than {MAX_JSON_DEPTH} levels deep"
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
 def load(text: str) -> Any:
@@ -41,7 +41,7 @@ def load(text: str) -> Any:
 
 
 def dump(value: Any, depth: int = 0) -> str:
-    if depth > MAX_JSON_DEPTH:
+    if depth > MAX_DEPTH:
         raise ValueError(_TOO_DEEP)
     if isinstance(value, Number):
         return value
@@ -55,7 +55,7 @@ def dump(value: Any, depth: int = 0) -> str:
 
 def check_storable(value: Any, depth: int = 0) -> None:
     """Raises ValueError for a loaded document that jsonb refuses."""
-    if depth > MAX_JSON_DEPTH:
+    if depth > MAX_DEPTH:
         raise ValueError(_TOO_DEEP)
     if isinstance(value, Number):
         digits, _, exponent = value.lower().partition("e")

@@ -17,6 +17,9 @@ from kms_pipeline.spec.types import INTEGER_BITS, ColumnType
 
 MAX_DIGITS = 1000  # on either side of the mark: the most that a numeric can be declared with
 
+_OVERPUNCHED = b"{ABCDEFGHI}JKLMNOPQR"
+_LAST_DIGITS = bytes.maketrans(_OVERPUNCHED, b"0123456789" * 2)
+_SIGNS = bytes.maketrans(_OVERPUNCHED, b"+" * 10 + b"-" * 10)
 _PLAIN = re.compile(r"-?9+(\.9+)?")
 
 
@@ -43,7 +46,8 @@ def _readings(shape: str) -> dict[str, re.Match[str]]:
 class NumberType:
     question = DECIMAL
 
-    def __init__(self, type_: ColumnType, delimiter: str) -> None:
+    def __init__(self, type_: ColumnType, delimiter: str, scale: int = 0) -> None:
+        self._scale = scale
         self._type = type_
         self._delimiter = delimiter
         self._is_whole = type_.kind in INTEGER_BITS
@@ -52,12 +56,15 @@ class NumberType:
         data = arrays.bytes_of(column)
         if (
             len(data)
+            and not self._scale
             and ZERO <= data.min() <= data.max() <= ZERO + 9
             and arrays.sizes_of(column).max() < self._room[0]
         ):
             return  # The most common column of all: short runs of digits, which are literals already.
         for shape in shapes_of(column):
             readings = _readings(shape.text) if len(shape.text) <= 3 * MAX_DIGITS else {}
+            if self._scale and (ANY not in readings or readings[ANY]["exponent"]):
+                readings = {}
             if "." in readings and native.any() and (own := native[shape.rows]).any():
                 yield Group(shape.only(own), {ANY: readings["."]})
                 if own.all():
@@ -88,16 +95,21 @@ class NumberType:
                 self._convert(group.shape, match, typed)
             elif group.readings:
                 typed.refuse(group.shape.rows, against(DECIMAL, group, answer))
+            elif self._scale and _readings(group.shape.text[: 3 * MAX_DIGITS]):
+                typed.refuse(
+                    group.shape.rows, f"is not only digits, but 'scale' implies {self._scale} decimals"
+                )
             else:
                 typed.refuse(group.shape.rows, f"is no {self._type}{_hint(group.shape.text)}")
         return typed
 
     def _convert(self, shape: Shape, match: re.Match[str], typed: Typed) -> None:
         wholes, decimals = match["whole"].count("9"), len(match["fraction"] or "")
+        wholes, decimals = max(0, wholes - self._scale), decimals + self._scale
         most_wholes, most_decimals = self._room
         # A whole number that uses all its digits may still be too large.
         fits = wholes <= most_wholes - self._is_whole and decimals <= most_decimals
-        if fits and _PLAIN.fullmatch(shape.text) and not match["by"]:
+        if fits and _PLAIN.fullmatch(shape.text) and not match["by"] and not self._scale:
             return
         if match["exponent"] and self._is_whole:
             typed.refuse(shape.rows, f"is no {self._type}: with an exponent, its last digits may be lost")
@@ -105,6 +117,9 @@ class NumberType:
         count = len(shape.rows)
         sign = b"-" * bool(match["open"] or match["trailing"] or match["sign"] in ("-", "−"))
         whole, fraction = shape.digits(match, "whole"), shape.digits(match, "fraction")
+        if self._scale:
+            zeros = [np.full(count, ZERO, np.uint8)] * (self._scale - len(whole))
+            whole, fraction = whole[:wholes], zeros + whole[wholes:]
         if match["exponent"] or (self._type.kind == "double" and not fits):
             exponent = [*f"e{match['exponent_sign'] or ''}0".encode(), *shape.digits(match, "exponent")]
             texts = assemble([*sign, ZERO, *whole, ord("."), *fraction, ZERO, *exponent], count)
@@ -162,6 +177,19 @@ class NumberType:
         if self._is_whole:
             return f"is no {self._type}: it is not a whole number"
         return f"has more decimals than {self._type} holds"
+
+
+def without_overpunch(texts: pa.Array) -> pa.Array:
+    """COBOL puts the sign into the last digit: `{` and A to I are +0 to +9, `}` and J to R -0 to -9."""
+    rows = np.flatnonzero(arrays.matching(texts, "^[0-9]*[{}A-R]$"))
+    if not len(rows):
+        return texts
+    signed = arrays.take(texts, rows)
+    data, offsets = arrays.bytes_of(signed).copy(), arrays.offsets_of(signed)
+    last = data[offsets[1:] - 1].tobytes()
+    data[offsets[1:] - 1] = np.frombuffer(last.translate(_LAST_DIGITS), np.uint8)
+    signs = arrays.from_matrix(np.frombuffer(last.translate(_SIGNS), np.uint8).reshape(-1, 1))
+    return arrays.overwrite(texts, [(rows, arrays.joined(signs, arrays.from_offsets(offsets, data)))])
 
 
 def _hint(shape: str) -> str:
