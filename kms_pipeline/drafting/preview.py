@@ -39,13 +39,13 @@ class Preview:
         path, table = self._path, self._table
         beside = [one.name for one in path.parent.iterdir()] if table.sidecars(path.name) else []
         sidecars = Sidecars(table, self._day, beside, lambda name: nullcontext(path.parent / name))
-        sidecars.before(path.name, path)
+        lacking = sidecars.before(path.name, path)
         reading = read(path, path.name, table, day=self._day, timezone=self._topic.timezone)
         yield from reading
         sidecars.after(path.name, reading.totals)
         if "*" not in (table.file or ""):  # Otherwise a sidecar's totals may be those of several files.
             sidecars.finish()
-        self._notes = [*reading.notes, *sidecars.notes, *filter(None, [reading.assumption])]
+        self._notes = [*reading.notes, *lacking, *filter(None, [reading.assumption])]
         if self.possible_deletions:
             self._notes.append(
                 f"{self.possible_deletions:,} of the rejected rows load if they meet 'delete_when'."

@@ -14,7 +14,6 @@ from typing import Any
 import pyarrow as pa
 
 from kms_pipeline.parse import Batch, Reject, read
-from kms_pipeline.parse.control import Totals
 from kms_pipeline.spec.column import Column
 from kms_pipeline.spec.format import Format
 from kms_pipeline.spec.table import Table
@@ -71,10 +70,6 @@ class PulledReading:
     @property
     def notes(self) -> list[str]:
         return self._facts.notes + self._reading.notes
-
-    @property
-    def totals(self) -> Totals:
-        return self._reading.totals
 
     def __iter__(self) -> Iterator[Batch]:
         ids = None

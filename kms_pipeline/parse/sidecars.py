@@ -29,14 +29,19 @@ class Sidecars:
         self._options, self._day, self._names, self._open = options, day, names, open_
         self._controls = [control for control in options.control if control.file]
         self._of_file: list[Statement] = []
+        self._of_all: list[Statement] = []
         self._files: list[str] = []
         self._totals = Totals()
-        self.notes: list[str] = []
 
-    def before(self, name: str, path: Path) -> None:
-        self._of_file = self._statements(name, per_file=True)
+    def before(self, name: str, path: Path) -> list[str]:
+        """Returns a note for each sidecar that the file lacks."""
+        notes: list[str] = []
+        self._of_file = self._statements(name, notes, per_file=True)
+        if not self._files:
+            self._of_all = self._statements(name, notes, per_file=False)
         for statement in self._of_file:
             statement.check_bytes(name, path)
+        return notes
 
     def after(self, name: str, totals: Totals) -> None:
         for statement in self._of_file:
@@ -45,11 +50,11 @@ class Sidecars:
         self._totals.add(totals)
 
     def finish(self) -> None:
-        for statement in self._statements(self._files[0], per_file=False) if self._files else ():
+        for statement in self._of_all:
             others = f" and {len(self._files) - 1} more" * (len(self._files) > 1)
             statement.check_totals(self._files[0] + others, self._totals, self._options)
 
-    def _statements(self, name: str, *, per_file: bool) -> list[Statement]:
+    def _statements(self, name: str, notes: list[str], *, per_file: bool) -> list[Statement]:
         statements = []
         for control in (control for control in self._controls if control.is_per_file == per_file):
             [glob] = with_day([control.sidecar(name)], self._day)
@@ -63,7 +68,7 @@ class Sidecars:
             if (
                 not found
             ):  # A load awaits it, so this delivery was given by hand, or is older than the option.
-                self.notes.append(
+                notes.append(
                     f"{name}: it came without the sidecar {glob}, so that 'control' was not checked."
                 )
                 continue

@@ -77,9 +77,6 @@ class Sinks:
         if self.on_rows and batch.rows.num_rows:
             self.on_rows(batch.rows)
 
-    def note(self, notes: list[str]) -> None:
-        self.staged.notes += [note for note in map(storable, notes) if note not in self.staged.notes]
-
 
 def parse_delivery(
     optional: frozenset[str],
@@ -91,37 +88,26 @@ def parse_delivery(
     check: Callable[[], None],
 ) -> Generator[bytes, None, None]:
     """Yields the good rows for COPY, and accounts for the others on the way. `check` raises after a timeout."""
-    from kms_pipeline.parse import read
-    from kms_pipeline.parse.pulled import PulledReading
-    from kms_pipeline.parse.sidecars import Sidecars
+    from kms_pipeline.parse.delivery import read_delivery
 
-    archived = {part.name: part for part in version.sidecars}
-    sidecars = Sidecars(stage.table, day, list(archived), lambda name: archive.open(archived[name]))
-    for number, part in enumerate(version.parts, start=1):
-        reader = PulledReading if part.is_pulled else read
-        with archive.open(part) as path:
-            if not part.is_pulled:
-                sidecars.before(part.name, path)
-            reading = reader(
-                path,
-                part.name,
-                stage.table,
-                day=day,
-                timezone=stage.topic.timezone,
-                optional=optional,
-                check=check,
-            )
-            for batch in reading:
-                check()
-                sinks.take(batch, number)
-                if batch.rows.num_rows:
-                    yield bytes(batch.copy_data(number))
-        if not part.is_pulled:
-            sidecars.after(part.name, reading.totals)
-        sinks.staged.absent.append(sorted(reading.absent))
-        sinks.note(reading.notes)
-    sidecars.finish()
-    sinks.note(sidecars.notes)
+    files = read_delivery(
+        version,
+        archive.open,
+        stage.table,
+        day=day,
+        timezone=stage.topic.timezone,
+        optional=optional,
+        check=check,
+    )
+    staged = sinks.staged
+    for number, (_, reading) in enumerate(files, start=1):
+        for batch in reading:
+            check()
+            sinks.take(batch, number)
+            if batch.rows.num_rows:
+                yield bytes(batch.copy_data(number))
+        staged.absent.append(sorted(reading.absent))
+        staged.notes += [note for note in map(storable, reading.notes) if note not in staged.notes]
 
 
 class CopyInput:
