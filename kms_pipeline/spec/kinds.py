@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, model_validator
 
-from kms_pipeline.spec.options import End, Function, Many, Name, OptionError, Options, Seconds, Sql, Start
+from kms_pipeline.spec.options import (
+    ColumnName,
+    End,
+    Function,
+    Many,
+    Name,
+    OptionError,
+    Options,
+    Seconds,
+    Sql,
+    Start,
+)
 from kms_pipeline.spec.quality import Bound
 
 if TYPE_CHECKING:
@@ -70,7 +81,8 @@ def _raw_shape(raw: "Workflow") -> Any:
 
 
 def _sql_shape(workflow: "Workflow") -> Any:
-    return workflow.custom.sql
+    custom = workflow.custom
+    return dump(custom, include={"sql", "key", "refresh_by"}) if custom.key else custom.sql
 
 
 KINDS = {
@@ -150,6 +162,8 @@ class Custom(Options):
     sql: Sql | None = None
     python: Function | None = None
     command: Many[str] = ()
+    key: Many[ColumnName] = ()
+    refresh_by: dict[ColumnName, Many[str]] = Field(default_factory=dict)
     depends_on: Many[str] = ()
     subtopic: Name | None = None
     start: Start | None = None
@@ -169,6 +183,14 @@ class Custom(Options):
         self.only_one_of(*(name for name in KINDS if name in type(self).model_fields))
         if self.metrics and not self.sql:
             raise OptionError("'metrics' goes with 'sql'. A function or command reports its own.", "metrics")
+        if self.key and not self.sql:
+            raise OptionError("'key' goes with 'sql'", "key")
+        if len(set(self.key)) < len(self.key) or len(self.key) > 30:
+            raise OptionError("a key has at most 30 columns, each given once", "key")
+        if self.refresh_by and not self.key:
+            raise OptionError(
+                "'refresh_by' needs a 'key'. Without one, rows are only appended.", "refresh_by"
+            )
         if self.sql and self.replay is False:
             raise OptionError("a 'sql' workflow is always replayed with the tables that it reads", "replay")
         return self

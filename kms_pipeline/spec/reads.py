@@ -126,8 +126,11 @@ def other_topics_read(topic: Topic, topics: Mapping[str, Topic]) -> Iterator[tup
 
 
 def with_implied_after(topics: Mapping[str, Topic]) -> dict[str, Topic]:
-    """The topics, with the other topics that they read added to `after`, unless that makes a cycle."""
+    """The topics, with those that they reference added to `after`, and those that they read if no cycle results."""
     after = {name: list(topic.after) for name, topic in topics.items()}
+    for name, topic in topics.items():
+        referenced = {one.other_topic for table in topic.tables.values() for one in table.references.values()}
+        after[name] += [other for other in sorted(topics) if other in referenced and other != name]
     for name in sorted(topics):
         for _, table in other_topics_read(topics[name], topics):
             if not waits_for(after, table.topic, name):

@@ -81,6 +81,20 @@ class Relations:
     def surrogates(self) -> Relation:
         return self._state("keys")
 
+    @property
+    def version_keys(self) -> Relation:
+        return self._state("versions")
+
+    @property
+    def deletions(self) -> Relation:
+        """When keys were deleted, for a history that a column dates."""
+        return self._state("deletions")
+
+    @property
+    def sequence(self) -> Relation:
+        """Each key's highest `sequence` so far, which outlives its deletion."""
+        return self._state("sequence")
+
     def images(self, layer: str) -> Relation:
         return self._state(f"{layer}_before")
 

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from kms_pipeline.spec.column import Column
 from kms_pipeline.spec.delivery import Delivery
 from kms_pipeline.spec.errors import suggestion
+from kms_pipeline.spec.history import HistoryOption
 from kms_pipeline.spec.options import (
     ColumnName,
     Function,
@@ -39,6 +40,7 @@ class Refined(Options):
     python: Function | None = None
     depends_on: Many[str] = ()
     refresh: Literal["changed", "all"] = "changed"
+    follows: dict[str, Many[str]] = Field(default_factory=dict)
     metrics: dict[Name, Sql] = Field(default_factory=dict)
     rules: dict[Name, Rule] = Field(default_factory=dict)
 
@@ -46,6 +48,8 @@ class Refined(Options):
     def _check(self) -> Self:
         if bool(self.columns or self.drop) + bool(self.sql) + bool(self.python) > 1:
             raise OptionError("give one of 'columns' with 'drop', 'sql' or 'python'")
+        if self.follows and self.refresh == "all":
+            raise OptionError("'refresh: all' derives every row again, so it needs no 'follows'", "follows")
         refuse_reject(self.rules)
         return self
 
@@ -56,7 +60,9 @@ class Table(Delivery):
     depends_on: Many[str] = ()
     key: Many[str] = ()
     delivery: Literal["delta", "full"] | None = None
-    history: bool = False
+    within: Many[str] = ()
+    sequence: str | None = None
+    history: HistoryOption = None
     surrogate_key: ColumnName | None = None
     columns: dict[ColumnName, Column] = Field(min_length=1)
     filter: Sql | None = None
@@ -73,6 +79,24 @@ class Table(Delivery):
     @property
     def references(self) -> dict[str, Reference]:
         return {name: column.references for name, column in self.columns.items() if column.references}
+
+    @property
+    def dated_by(self) -> str | None:
+        """The column that dates the versions, unless the delivery's period does."""
+        return self.history.valid_from if self.history else None
+
+    @property
+    def version_key(self) -> str | None:
+        return self.history.version_key if self.history else None
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """The columns that tell the rows of one delivery apart."""
+        return (*self.key, self.dated_by) if self.dated_by else self.key
+
+    @property
+    def repoints(self) -> bool:
+        return any(reference.repoints for reference in self.references.values())
 
     @property
     def raw_columns(self) -> dict[str, str]:
@@ -93,6 +117,10 @@ class Table(Delivery):
         return key
 
     @property
+    def _stored(self) -> dict[str, Column]:
+        return {name: column for name, column in self.columns.items() if column.store}
+
+    @property
     def _surrogates(self) -> list[str]:
         names = [self.surrogate_key, *(reference.as_ for reference in self.references.values())]
         return [name for name in names if name]
@@ -102,15 +130,17 @@ class Table(Delivery):
         self._check_names()
         if self.key:
             self._check_key()
+            self._check_order()
         else:
             self._check_keyless()
         return self
 
     def _check_names(self) -> None:
-        names = [*self.columns, *self._surrogates]
+        names = [*self.columns, *self._surrogates, *filter(None, [self.version_key])]
         if len(names) > MAX_COLUMNS:
             raise OptionError(f"more than {MAX_COLUMNS} columns. Declare only those you need.", "columns")
         taken = {*SYSTEM_COLUMNS, *(("valid_from", "valid_to") if self.history else ())}
+        taken -= {"valid_from"} if self.dated_by == "valid_from" else set()
         for name in names:
             if name in taken:
                 raise OptionError(
@@ -121,8 +151,11 @@ class Table(Delivery):
             raise OptionError("at least one column must be stored", "columns")
         self._check_known(self.key, self.columns, "key")
         self._check_known(self.duplicates.order_by, self.columns, "duplicates", "order_by")
+        self._check_known(self.within, self._stored, "within")
         for name, reference in self.references.items():
             self._check_known(reference.with_, self.raw_columns, "columns", name, "references", "with")
+            if reference.at and (reference.at != "day" or "day" in self.columns):
+                self._check_time(reference.at, "columns", name, "references", "at")
         if self.refined:
             self._check_known(self.refined.drop, self.raw_columns, "refined", "drop")
             if lost := set(self.key) & {*self.refined.drop, *self.refined.columns}:
@@ -135,6 +168,31 @@ class Table(Delivery):
                 raise OptionError(f"{place[-1]}: no column '{name}'.{suggestion(name, known)}", *place)
             if names.count(name) > 1:
                 raise OptionError(f"{place[-1]}: '{name}' is given twice", *place)
+
+    def _check_time(self, name: str, *place: str) -> None:
+        self._check_known((name,), self._stored, *place)
+        if (type_ := self.columns[name].type).kind not in ("date", "timestamp", "timestamptz"):
+            raise OptionError(f"{place[-1]}: '{name}' is {type_}. Name a date or timestamp column.", *place)
+
+    def _check_order(self) -> None:
+        if self.within and self.delivery != "full":
+            raise OptionError("'within' goes with 'delivery: full'", "within")
+        if self.dated_by:
+            self._check_time(self.dated_by, "history", "valid_from")
+            if self.dated_by in self.key:
+                raise OptionError(
+                    f"'{self.dated_by}' dates the versions of a key, so take it out of the key", "key"
+                )
+        if self.sequence:
+            self._check_known((self.sequence,), self.columns, "sequence")
+            if self.sequence in self.key:
+                raise OptionError(
+                    f"'{self.sequence}' orders the changes of a key, so take it out of the key", "key"
+                )
+            if (type_ := self.columns[self.sequence].type).kind in ("boolean", "uuid", "jsonb"):
+                raise OptionError(
+                    f"sequence: '{self.sequence}' is {type_}, which has no useful order", "sequence"
+                )
 
     def _check_key(self) -> None:
         if not self.delivery:
@@ -161,6 +219,9 @@ class Table(Delivery):
             "delivery": self.delivery == "full",
             "history": self.history,
             "surrogate_key": self.surrogate_key,
+            "sequence": self.sequence,
+            "within": self.within,
+            "follows": self.refined and self.refined.follows,
             "delete_when": self.delete_when,
             "max_deletes": self.max_deletes,
             "duplicates": "duplicates" in self.model_fields_set,
@@ -170,3 +231,10 @@ class Table(Delivery):
         for option, given in needs_key.items():
             if given:
                 raise OptionError(f"'{option}' needs a 'key'. Without one, rows are only appended.", option)
+        for name, reference in self.references.items():
+            if reference.repoints:
+                raise OptionError(
+                    f"a later delivery of '{reference.table}' can change '{reference.as_}', so this table "
+                    "needs a 'key'. Without one, rows are only appended.",
+                    *("columns", name, "references"),
+                )

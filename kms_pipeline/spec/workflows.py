@@ -14,9 +14,10 @@ from kms_pipeline.spec.kinds import KINDS, Custom, Kind, dump
 from kms_pipeline.spec.links import Link, links_of
 from kms_pipeline.spec.options import OptionError
 from kms_pipeline.spec.quality import Anomalies, Bound, Rule
-from kms_pipeline.spec.reads import order_by_reads, other_topics_read
+from kms_pipeline.spec.reads import order_by_reads, other_topics_read, waits_for
 from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.topic import Topic
+from kms_pipeline.spec.watches import Watch, followed, refreshed_by, writers
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,13 @@ class Workflow:
     """The user's own metrics: a name and an SQL aggregate."""
     links: tuple[Link, ...] = field(default=(), repr=False)
     """The references of a raw workflow's table."""
+    watches: tuple[Watch, ...] = field(default=(), repr=False)
+    """The changes of other tables that make it derive rows again."""
+    lookups: tuple[tuple[str, ...], ...] = field(default=(), repr=False)
+    """The columns by which other workflows look up its rows, and which therefore get an index."""
+    is_watched: bool = False
+    more_counts: str = ""
+    """The counts that its options add to those of its kind."""
 
     @property
     def kind(self) -> str:
@@ -61,7 +69,12 @@ class Workflow:
     @property
     def works_when_idle(self) -> bool:
         """Whether changes of other tables give it work in a period in which its own table has no delivery."""
-        return False
+        return self.is_layer and (bool(self.watches) or (self.traits.loads_delivery and self.table.repoints))
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The key of the table that it fills."""
+        return self.table.key if self.is_layer else self.custom.key if self.traits.schema else ()
 
     @property
     def repeats(self) -> bool:
@@ -76,7 +89,9 @@ class Workflow:
     @property
     def metric_keys(self) -> list[str]:
         """The keys that are known beforehand; a function or command chooses its own."""
-        counts = [f"{self.kind}_{count}_count" for count in self.traits.counts.split()]
+        counts = [
+            f"{self.kind}_{count}_count" for count in f"{self.traits.counts} {self.more_counts}".split()
+        ]
         return [*counts, *([f"{self.kind}_size_bytes"] if self.is_undoable else []), *self.metrics]
 
     @property
@@ -134,6 +149,7 @@ class Graph(Mapping[str, Workflow]):
         self.remarks = list(dict.fromkeys([*remarks, *topic.remarks]))
         """Sentences about what the spec allows, but may not do what its author expects."""
         order = in_order(depends_on, "workflows")
+        found = _with_watches(found, depends_on)
         self._workflows = {name: replace(found[name], depends_on=tuple(depends_on[name])) for name in order}
         self.position = {name: index for index, name in enumerate(order)}
         self.upstream: dict[str, set[str]] = {}
@@ -200,6 +216,27 @@ class Graph(Mapping[str, Workflow]):
                 )
 
 
+def _with_watches(found: dict[str, Workflow], depends_on: dict[str, list[str]]) -> dict[str, Workflow]:
+    """Completes `follows` now that all dependencies are known, and tells the watched tables about it."""
+    found = dict(found)
+    for name in [name for name, workflow in found.items() if workflow.watches]:
+        watches, lookups = list(found[name].watches), []
+        for watch in found[name].watches:
+            if not found[name].is_layer:
+                lookups.append((watch.source, watch.columns))
+                continue
+            lookups.append((f"raw/{found[name].subtopic}", watch.own))
+            refined = f"refined/{found[watch.source].subtopic}"
+            if refined != name and waits_for(depends_on, name, refined):
+                watches.append(replace(watch, source=refined))
+        found[name] = replace(found[name], watches=tuple(watches))
+        for watch in watches:
+            found[watch.source] = replace(found[watch.source], is_watched=True)
+        for table, columns in lookups:
+            found[table] = replace(found[table], lookups=(*found[table].lookups, columns))
+    return found
+
+
 def _workflows(topic: Topic, topics: Mapping[str, Topic] | None) -> Iterator[Workflow]:
     layers = {name: ("stage", "raw", "refined")[: 3 if t.refined else 2] for name, t in topic.tables.items()}
     names = [f"{layer}/{table}" for table in layers for layer in layers[table]] + list(topic.workflows)
@@ -224,39 +261,31 @@ def _workflows(topic: Topic, topics: Mapping[str, Topic] | None) -> Iterator[Wor
     for name, table in topic.tables.items():
         stage, raw, refined = f"stage/{name}", f"raw/{name}", f"refined/{name}"
         links = links_of(topic, name, topics)
+        referenced = [
+            link.target_name for link in links if link.target_topic is topic and not link.is_to_itself
+        ]
         # A hub filters a row by the row that it references, which must have come by then.
-        parents = [f"stage/{r.table}" for r in table.references.values()] if topic.hub_of(table) else []
+        parents = [f"stage/{other}" for other in referenced] if topic.hub_of(table) else []
         yield workflow(stage, "stage", name, known(table.depends_on, "tables", name) + parents, table)
-        needs = [stage, *(f"raw/{reference.table}" for reference in table.references.values())]
+        needs = [stage, *(f"raw/{other}" for other in referenced)]
         needs += [other for other in of_rules(table.rules, "tables", name) if other != raw]
-        yield workflow(raw, "raw", name, needs, table, rules=table.rules, metrics=table.metrics, links=links)
-        if table.refined:
+        own: dict[str, Any] = {"rules": table.rules, "metrics": table.metrics, "links": links}
+        yield workflow(raw, "raw", name, needs, table, **own, more_counts="repoint" * table.repoints)
+        if options := table.refined:
+            place, watches = ("tables", name, "refined"), tuple(followed(topic, name))
             needs = [raw, *(f"raw/{maker}" for maker in topic.embryo_makers(name))]
-            needs += known(table.refined.depends_on, "tables", name, "refined")
-            needs += [
-                other
-                for other in of_rules(table.refined.rules, "tables", name, "refined")
-                if other != refined
-            ]
-            yield workflow(
-                refined,
-                "refined",
-                name,
-                needs,
-                table,
-                rules=table.refined.rules,
-                metrics=table.refined.metrics,
-            )
+            needs += known(options.depends_on, *place)
+            needs += [other for other in of_rules(options.rules, *place) if other != refined]
+            needs += [other for watch in watches for other in writers(topic, watch)]
+            own = {"rules": options.rules, "metrics": options.metrics, "watches": watches}
+            yield workflow(refined, "refined", name, needs, table, **own)
     for name, custom in topic.workflows.items():
+        watches = tuple(refreshed_by(topic, name))
         needs = known(custom.depends_on, "workflows", name)
-        made = workflow(
-            name,
-            custom.kind.name,
-            custom.subtopic or name,
-            needs,
-            custom,
-            metrics=custom.metrics,
-        )
+        needs += [other for watch in watches for other in writers(topic, watch)]
+        more = "update unchanged delete duplicate before after" * bool(custom.key)
+        own = {"metrics": custom.metrics, "watches": watches, "more_counts": more}
+        made = workflow(name, custom.kind.name, custom.subtopic or name, needs, custom, **own)
         for key in custom.expect if custom.sql else ():
             if key not in made.metric_keys:
                 hint = suggestion(key, made.metric_keys)

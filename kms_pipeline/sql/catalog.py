@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kms_pipeline.spec.relations import Relation, listed, quote
+from kms_pipeline.spec.relations import Relation, internal_name, listed, quote
 from kms_pipeline.spec.types import ColumnType
 from kms_pipeline.spec.workflows import digest
 from kms_pipeline.sql.session import Session
@@ -25,13 +25,15 @@ class Layout:
     unlogged: bool = False
     updated: bool = False
     """Its pages keep room, so that a row's new version needs no other page, and often no new index entry."""
+    lookups: tuple[tuple[str, ...], ...] = ()
+    """The columns of further indexes, which a table that exists already gets too."""
 
 
 @dataclass
 class Changes:
     statements: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    """Differences that only a rebuild can bridge."""
+    """Differences that keep the table from loading."""
 
 
 def stored_columns(session: Session, relation: Relation | str) -> Columns:
@@ -69,7 +71,23 @@ def create(layout: Layout) -> list[str]:
     unlogged, room = "UNLOGGED " * layout.unlogged, " WITH (fillfactor = 90)" * layout.updated
     return [
         f"CREATE {unlogged}TABLE {layout.relation} ({_definitions(layout.columns)}{key}){room}",
+        *([] if layout.key or layout.unlogged else [identifying(layout.relation)]),
         *_indexes(layout),
+        *_lookups(layout).values(),
+    ]
+
+
+def identifying(relation: Relation) -> str:
+    """Without this, PostgreSQL refuses to delete from a table that has no key and is in a publication."""
+    return f"ALTER TABLE {relation} REPLICA IDENTITY FULL"
+
+
+def missing_lookups(session: Session, layout: Layout) -> list[str]:
+    """The statements that create the further indexes that the table lacks."""
+    return [
+        statement
+        for index, statement in _lookups(layout).items()
+        if not session.value("SELECT to_regclass(:name)", name=str(index))
     ]
 
 
@@ -102,7 +120,7 @@ def reshape(session: Session, layout: Layout) -> list[str]:
     if not stored:
         return create(layout)
     alter = f"ALTER TABLE {layout.relation}"
-    constraint, key = _primary_key(session, layout.relation)
+    constraint, key = primary_key(session, layout.relation)
     rekey = key != layout.key
     statements = [f"{alter} DROP CONSTRAINT {quote(constraint)}"] if rekey and key else []
     statements += [f"{alter} ALTER COLUMN {quote(name)} DROP NOT NULL" for name in key if rekey]
@@ -114,7 +132,7 @@ def reshape(session: Session, layout: Layout) -> list[str]:
             statements.append(f"{alter} ALTER COLUMN {quote(name)} TYPE {wanted} USING NULL")
     if rekey and layout.key:
         statements.append(f"{alter} ADD PRIMARY KEY ({listed(layout.key)})")
-    return statements
+    return [*statements, *(_lookups(layout).values() if statements else missing_lookups(session, layout))]
 
 
 def holds(wider: str, narrower: str) -> bool:
@@ -128,7 +146,8 @@ def _bounded(type_: str) -> str:
     return "text" if type_ == "character varying" else type_
 
 
-def _primary_key(session: Session, relation: Relation) -> tuple[str, tuple[str, ...]]:
+def primary_key(session: Session, relation: Relation) -> tuple[str, tuple[str, ...]]:
+    """The name of the constraint, and its columns."""
     rows = session.rows(
         """
         SELECT conname, attname
@@ -147,3 +166,14 @@ def _definitions(columns: Columns) -> str:
 
 def _indexes(layout: Layout) -> list[str]:
     return [f"CREATE INDEX ON {layout.relation} {index}" for index in layout.indexes]
+
+
+def _lookups(layout: Layout) -> dict[Relation, str]:
+    table, statements = layout.relation, {}
+    for columns in layout.lookups:
+        if columns != layout.key[: len(columns)] and layout.columns.keys() >= set(columns):
+            index = Relation(table.schema, internal_name(table.name, f"by_{digest(columns)[:8]}"))
+            statements[index] = (
+                f"CREATE INDEX IF NOT EXISTS {quote(index.name)} ON {table} ({listed(columns)})"
+            )
+    return statements

@@ -1,11 +1,14 @@
-"""`etl.shapes` and `etl.staged`: how each table was last declared, and which delivery its stage table holds."""
+"""Under which spec each table was loaded, and which delivery its stage table holds."""
 
+from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
+from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.sql.values import literal
+from kms_pipeline.state.log import HAS_WORKED, NEWEST, THIS_WORKFLOW, period_is
 
 
 def _table(workflow: Workflow) -> str:
@@ -49,23 +52,52 @@ def forgetting_staged(workflow: Workflow) -> str:
 
 def newest_ever_loaded(session: Session, workflow: Workflow) -> date | None:
     """The newest period that the workflow has loaded, also if it has been rewound since."""
-    day: date | None = session.value(
-        """
-        SELECT max(data_date) FROM (
-            SELECT topic, workflow, data_date FROM etl.etl_log WHERE success
-            UNION ALL SELECT topic, workflow, data_date FROM etl.run_log WHERE status = 'success'
+    rows = session.rows(
+        f"""
+        SELECT data_date, hour FROM (
+            SELECT topic, workflow, data_date, hour FROM etl.etl_log WHERE success
+            UNION ALL SELECT topic, workflow, data_date, hour FROM etl.run_log WHERE status = 'success'
         ) AS loaded
-        WHERE topic = :topic AND workflow = :workflow
+        WHERE {THIS_WORKFLOW} {NEWEST}
         """,
         topic=workflow.topic.name,
         workflow=workflow.name,
     )
-    return day
+    return workflow.topic.calendar.period(*rows[0]) if rows else None
 
 
-def newest_of_topic(session: Session, workflow: Workflow) -> date | None:
-    """The newest period that any workflow of its topic has loaded."""
-    day: date | None = session.value(
-        "SELECT max(data_date) FROM etl.etl_log WHERE topic = :topic AND success", topic=workflow.topic.name
+def newest_of_topic(session: Session, topic: Topic) -> date | None:
+    """The newest period that any workflow of the topic has loaded."""
+    rows = session.rows(
+        f"SELECT data_date, hour FROM etl.etl_log WHERE topic = :topic AND success {NEWEST}", topic=topic.name
     )
-    return day
+    return topic.calendar.period(*rows[0]) if rows else None
+
+
+def last_fingerprint(session: Session, workflow: Workflow, before: date) -> tuple[date, str] | None:
+    """The last period before this one in which the workflow did work, and the fingerprint that it had then."""
+    rows = session.rows(
+        f"""
+        SELECT data_date, hour, fingerprint FROM etl.etl_log
+        WHERE {THIS_WORKFLOW} AND {period_is("<", before)} AND {HAS_WORKED} {NEWEST}
+        """,
+        topic=workflow.topic.name,
+        workflow=workflow.name,
+    )
+    return next(((workflow.topic.calendar.period(day, hour), found) for day, hour, found in rows), None)
+
+
+def periods_with_other_fingerprint(session: Session, workflows: Sequence[Workflow]) -> dict[str, int]:
+    """For each of one topic's workflows, the number of loaded periods whose fingerprint is not today's."""
+    return dict(
+        session.rows(
+            f"""
+            SELECT workflow, count(*) FROM etl.etl_log
+            JOIN unnest(:names::text[], :fingerprints::text[]) AS spec (workflow, wanted) USING (workflow)
+            WHERE topic = :topic AND {HAS_WORKED} AND fingerprint <> wanted GROUP BY workflow
+            """,
+            topic=workflows[0].topic.name,
+            names=[workflow.name for workflow in workflows],
+            fingerprints=[workflow.fingerprint for workflow in workflows],
+        )
+    )

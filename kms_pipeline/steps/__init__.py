@@ -4,6 +4,7 @@ from importlib import import_module
 
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.steps.base import Runnable, Task, Work
+from kms_pipeline.tables.shapes import note_on_changed_spec
 
 __all__ = ["prepare", "run"]
 
@@ -22,6 +23,8 @@ def prepare(work: Work, task: Task) -> None:
 def run(work: Work, task: Task) -> None:
     """Does a step's work, inside the runner's transaction."""
     _step(work, task.workflow, task).run()
+    if note := note_on_changed_spec(work.session, *task.step):
+        task.notes.append(note)
 
 
 def _step(work: Work, workflow: Workflow, task: Task) -> Runnable:

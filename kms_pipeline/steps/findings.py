@@ -1,4 +1,4 @@
-"""Users' own rules and metrics, over a day's rows."""
+"""Users' own rules and metrics, over a period's rows."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,16 +13,16 @@ from kms_pipeline.spec.relations import Relations, listed, quote
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import result_columns
-from kms_pipeline.sql.layouts import IS_REAL
+from kms_pipeline.sql.layouts import IS_REAL, period_column
 from kms_pipeline.sql.session import Session, StatementError
-from kms_pipeline.sql.values import enclosed
+from kms_pipeline.sql.values import bind, enclosed, literal
 from kms_pipeline.state.metrics import Metrics, plain_number
 from kms_pipeline.state.rejects import RejectBuffer
 
 
 @dataclass(frozen=True)
 class DayRows:
-    """What a condition or an aggregate looks at. The rows bear their table's name."""
+    """What a condition or an aggregate looks at. The rows are aliased as their table."""
 
     session: Session
     workflow: Workflow
@@ -33,6 +33,11 @@ class DayRows:
     @property
     def source(self) -> str:
         return f"{self.rows} AS {quote(self.table)}"
+
+    def bound(self, sql: str) -> str:
+        """The SQL with this period in place of `:day`, `:start`, `:end` and `:period`."""
+        parameters = self.workflow.topic.calendar.parameters(self.day)
+        return bind(sql, {name: literal(value) for name, value in parameters.items()})
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -49,29 +54,28 @@ def blamed_on(option: str) -> Iterator[None]:
 
 
 def written_rows(topic: Topic, name: str) -> str:
-    """The delivered rows that `:day` wrote to raw, as it wrote them. Later days may have changed them since."""
+    """The delivered rows that `:period` wrote to raw, as it wrote them, even if later periods have changed them."""
     names, table = Relations(topic.name, name), topic.tables[name]
-    select = f"SELECT {listed(table.raw_columns)}, _data_date"
-    written = "_data_date = :day" + f" AND {IS_REAL}" * topic.is_referenced(name)
-    since_changed = f" UNION ALL {select} FROM {names.images('raw')} WHERE _changed_on > :day AND {written}"
+    period = period_column(topic)
+    select = f"SELECT {listed(dict.fromkeys([*table.raw_columns, '_data_date', period]))}"
+    written = f"{period} = :period" + f" AND {IS_REAL}" * topic.is_referenced(name)
+    since_changed = (
+        f" UNION ALL {select} FROM {names.images('raw')} WHERE _changed_on > :period AND {written}"
+    )
     return f"({select} FROM {names.raw} WHERE {written}{since_changed * bool(table.key)})"
 
 
 def offenders(rows: DayRows, rule: Rule) -> str:
     if rule.where:
-        return f"(SELECT * FROM {rows.source} WHERE {enclosed(rule.where)})"
+        return rows.bound(f"(SELECT * FROM {rows.source} WHERE {enclosed(rule.where)})")
     changed = f"changed AS NOT MATERIALIZED {written_rows(rows.workflow.topic, rows.table)}"
-    return f"(WITH {changed} SELECT * FROM {enclosed(rule.sql or '')} AS _q)"
+    return rows.bound(f"(WITH {changed} SELECT * FROM {enclosed(rule.sql or '')} AS _q)")
 
 
 def note_findings(rows: DayRows, name: str, rule: Rule, buffer: RejectBuffer) -> int:
     with blamed_on(f"rule {name}"):
         query = offenders(rows, rule)
-        columns = [
-            c
-            for c in result_columns(rows.session, f"SELECT * FROM {query} AS _o", day=rows.day)
-            if c[0] != "_"
-        ]
+        columns = [c for c in result_columns(rows.session, f"SELECT * FROM {query} AS _o") if c[0] != "_"]
         keyed = bool(rows.key) and set(rows.key) <= set(columns)
         naming = list(rows.key) if keyed else columns
         key = (
@@ -99,7 +103,7 @@ def own_metrics(rows: DayRows) -> Metrics:
         return {}
     with blamed_on("metrics"):
         select = ", ".join(map(enclosed, aggregates.values()))
-        [(_, *values)] = rows.session.rows(f"SELECT count(*), {select} FROM {rows.source}", day=rows.day)
+        [(_, *values)] = rows.session.rows(rows.bound(f"SELECT count(*), {select} FROM {rows.source}"))
     metrics = dict(zip(aggregates, values, strict=True))
     for name, value in metrics.items():
         if not isinstance(value, int | float | Decimal | None):

@@ -3,10 +3,12 @@
 from kms_pipeline.spec.relations import Relations
 from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.values import enclosed
+from kms_pipeline.state.shapes import last_fingerprint
 from kms_pipeline.steps.base import Runnable
 from kms_pipeline.steps.findings import DayRows, own_metrics
-from kms_pipeline.tables.refined import derived_columns
-from kms_pipeline.tables.shapes import fit_derived
+from kms_pipeline.tables.changes import is_refreshed
+from kms_pipeline.tables.derived_shapes import fit_derived
+from kms_pipeline.tables.refined import derived_columns, write_result
 from kms_pipeline.tables.target import Target, as_delivered
 
 
@@ -33,9 +35,23 @@ class QueryStep(DerivedStep):
 
     def run(self) -> None:
         session, workflow, day = self.session, self.workflow, self.day
-        target = Target(session, workflow, day, self.work.run_id)
-        target.append(self.query, as_delivered(derived_columns(session, workflow, self.query, day)))
-        target.refresh_statistics()
-        written = f"(SELECT * FROM {target.relation} WHERE _data_date = :day)"
-        own = own_metrics(DayRows(session, workflow, day, workflow.name, written))
-        self.task.metrics = {"sql_insert_count": target.counts.insert, **target.size(), **own}
+        target = Target(session, workflow, day, self.work.run_id, undone=self.task.after_undo)
+        columns = derived_columns(session, workflow, self.query, day)
+        if target.key:
+            scope = is_refreshed(target) if workflow.watches else "true"
+            rows, copies = write_result(target, self.query, columns, scope if self._continues() else "true")
+            self.task.metrics = target.metrics(recount=self.task.recount, duplicate=copies)
+        else:
+            target.append(self.query, as_delivered(columns))
+            target.refresh_statistics()
+            rows = f"(SELECT * FROM {target.relation} WHERE {target.is_written})"
+            self.task.metrics = {"sql_insert_count": target.counts.insert, **target.size()}
+        self.task.metrics |= own_metrics(DayRows(session, workflow, day, workflow.name, rows))
+
+    def _continues(self) -> bool:
+        """Whether the table holds this same query's result for the period before, so that changes are enough."""
+        previous = self.workflow.topic.calendar.previous(self.day)
+        return last_fingerprint(self.session, self.workflow, self.day) == (
+            previous,
+            self.workflow.fingerprint,
+        )

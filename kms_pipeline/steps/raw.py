@@ -1,12 +1,16 @@
 """A raw step: the row filter, the limits and the user's rules around the write."""
 
+from collections.abc import Iterator
+
 from kms_pipeline.quality.limits import check_deletes, check_rejects
+from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.quality import Rule
 from kms_pipeline.spec.relations import joined, listed
 from kms_pipeline.sql.catalog import scratch_table
 from kms_pipeline.sql.values import enclosed, literal
 from kms_pipeline.state.metrics import logged_rows
 from kms_pipeline.state.rejects import RejectBuffer
-from kms_pipeline.steps.base import Runnable, Task, Work
+from kms_pipeline.steps.base import Runnable
 from kms_pipeline.steps.findings import (
     DayRows,
     blamed_on,
@@ -16,8 +20,8 @@ from kms_pipeline.steps.findings import (
     own_metrics,
 )
 from kms_pipeline.tables import references
-from kms_pipeline.tables.raw import absent_rows, tombstoned_rows, write_raw
-from kms_pipeline.tables.row_filter import RowFilter
+from kms_pipeline.tables.raw import RawWriter, SideEffects, repoint_only
+from kms_pipeline.tables.row_filter import DISPOSITIONS, RowFilter
 from kms_pipeline.tables.stage import held, load_stage, lock_stage
 from kms_pipeline.tables.stage_input import Staged
 from kms_pipeline.tables.target import Target
@@ -25,103 +29,123 @@ from kms_pipeline.tables.target import Target
 
 class RawStep(Runnable):
     def run(self) -> None:
-        run_raw(self.work, self.task)
-
-
-def run_raw(work: Work, task: Task) -> None:
-    session = work.session
-    workflow, day = task.step
-    staged = _staged(work, task)
-    raw = Target(session, workflow, day, work.run_id, undone=task.after_undo)
-    row_filter = RowFilter(session, workflow, day, staged)
-    with blamed_on("filter or delete_when"):
-        row_filter.apply()
-    _reject(task, raw, row_filter, staged)
-    row_filter.write_rejects(task.buffer)
-    task.metrics = {"raw_reject_count": row_filter.counts["reject"]}
-    if row_filter.counts["reject"] and not task.accepted:
-        check_rejects(
-            workflow,
-            staged.rejected + row_filter.counts["reject"],
-            staged.read,
-            staged.identical,
-            task.buffer.first_reject(),
+        task, workflow, raw = self.task, self.workflow, self._target()
+        if task.version is None:
+            # Nothing is delivered in this period, but the tables that it references may have changed.
+            self._report(raw, repoint_only(raw), dict.fromkeys(DISPOSITIONS, 0), recount=False)
+            return
+        staged = self._staged()
+        row_filter = RowFilter(raw, staged)
+        with blamed_on("filter or delete_when"):
+            row_filter.apply()
+        self._reject(raw, row_filter)
+        effects = RawWriter(raw, row_filter, self._complete_within).write()
+        self._check_balance(raw, row_filter)
+        self._check_deletes(raw.counts.delete or effects.spared)
+        task.notes += self._notes(staged, effects)
+        self._report(
+            raw, effects, {name: row_filter.counts[name] for name in DISPOSITIONS}, recount=task.recount
         )
-    _delete(task, raw, row_filter, staged)
-    embryos = write_raw(raw, row_filter.rows, staged)
-    rows = _day_rows(task, raw, row_filter)
-    dispositions = {
-        disposition: row_filter.counts[disposition]
-        for disposition in ("duplicate", "filter", "reject", "tombstone")
-    }
-    task.metrics = raw.metrics(recount=task.recount, **dispositions, embryo=embryos) | own_metrics(rows)
-    rules = {name: rule for name, rule in workflow.rules.items() if rule.severity != "reject"}
-    found = {name: note_findings(rows, name, rule, task.buffer) for name, rule in rules.items()}
-    if not task.accepted and not task.skipped:
-        check_findings(workflow, found)
+        rows = self._rows(row_filter)
+        task.metrics |= own_metrics(rows)
+        rules = {name: rule for name, rule in workflow.rules.items() if rule.severity != "reject"}
+        found = {name: note_findings(rows, name, rule, task.buffer) for name, rule in rules.items()}
+        if not task.accepted and not task.skipped:
+            check_findings(workflow, found)
 
+    @property
+    def _complete_within(self) -> tuple[str, ...] | None:
+        """None for a delta, no columns for a full delivery, or those of `within`."""
+        table, version = self.workflow.table, self.task.version
+        if not version or self.task.skipped or not table.key:
+            return None
+        return () if version.full else table.within if table.delivery == "full" else None
 
-def _staged(work: Work, task: Task) -> Staged:
-    """Stage is a cache of the archive: it may hold another day, or nothing after a crash."""
-    session = work.session
-    assert task.version
-    stage = work.graph.layer("stage", task.workflow)
-    lock_stage(session, stage)
-    logged_already = RejectBuffer(stage, task.day)
-    return held(session, stage, task.day, task.version) or load_stage(
-        session, stage, task.day, task.version, work.archive, logged_already
-    )
+    def _target(self) -> Target:
+        return Target(self.session, self.workflow, self.day, self.work.run_id, undone=self.task.after_undo)
 
+    def _rows(self, row_filter: RowFilter) -> DayRows:
+        return DayRows(self.session, self.workflow, self.day, self.workflow.subtopic, row_filter.rows)
 
-def _day_rows(task: Task, raw: Target, row_filter: RowFilter) -> DayRows:
-    return DayRows(raw.session, *task.step, task.workflow.subtopic, row_filter.rows)
+    def _staged(self) -> Staged:
+        """Stage is a cache of the archive: it may hold another period, or nothing after a crash."""
+        session, day, version = self.session, self.day, self.task.version
+        assert version
+        stage = self.work.graph.layer("stage", self.workflow)
+        lock_stage(session, stage)
+        logged_already = RejectBuffer(stage, day)
+        return held(session, stage, day, version) or load_stage(
+            session, stage, day, version, self.work.archive, logged_already
+        )
 
+    def _reject(self, raw: Target, row_filter: RowFilter) -> None:
+        task, staged, pointers = self.task, row_filter.staged, references.pointers_of(raw)
+        rejecting = [pointer for pointer in pointers if pointer.options.unknown == "reject"]
+        for pointer in rejecting:
+            references.reject_unknown(row_filter, pointer)
+        for name, rule in self.workflow.rules.items():
+            if rule.severity == "reject":
+                breaks = self._breaks(name, rule, raw, row_filter)
+                row_filter.take("reject", breaks, reason=literal(f"breaks the rule {name}"))
+        # Rows of the same delivery may have pointed to those that were rejected since.
+        for pointer in (pointer for pointer in rejecting if pointer.link.is_to_itself):
+            references.reject_unknown(row_filter, pointer)
+        row_filter.write_rejects(task.buffer)
+        task.metrics = {"raw_reject_count": (rejected := row_filter.counts["reject"])}
+        if rejected and not task.accepted:
+            total = staged.rejected + rejected
+            check_rejects(self.workflow, total, staged.read, staged.identical, task.buffer.first_reject())
 
-def _reject(task: Task, raw: Target, row_filter: RowFilter, staged: Staged) -> None:
-    for link in references.links_of(raw):
-        if link.options.unknown == "reject":
-            references.reject_unknown(row_filter, link)
-    for name, rule in task.workflow.rules.items():
-        if rule.severity != "reject":
-            continue
-        rows = _day_rows(task, raw, row_filter)
+    def _breaks(self, name: str, rule: Rule, raw: Target, row_filter: RowFilter) -> str:
+        """Notes a rejecting rule's findings, and returns the condition that a staged row is one of them."""
+        session, rows = self.session, self._rows(row_filter)
         if rule.where:
-            note_findings(rows, name, rule, task.buffer)
-            condition = enclosed(rule.where)
-        else:
-            # The query reads the table with the day in it. So the day goes in on trial, and out again.
-            with raw.session.transaction(keep=False), blamed_on(f"rule {name}"):
-                write_raw(Target(raw.session, *task.step, raw.run_id), row_filter.rows, staged)
-                note_findings(rows, name, rule, task.buffer)
-                query = offenders(rows, rule)
-                keys = raw.session.value(
-                    f"SELECT json_agg(_k)::text FROM (SELECT {listed(raw.key)} FROM {query} AS _o) AS _k",
-                    day=task.day,
-                )
-            found = scratch_table(raw.session, "offenders", {name: raw.columns[name] for name in raw.key})
-            raw.session.run(
-                f"INSERT INTO {found} SELECT * FROM json_populate_recordset(NULL::{found}, :keys)", keys=keys
+            note_findings(rows, name, rule, self.task.buffer)
+            return enclosed(rule.where)
+        # The query reads the table as this period leaves it. So the period is written on trial, and rolled back.
+        with session.transaction(keep=False), blamed_on(f"rule {name}"):
+            RawWriter(self._target(), row_filter, self._complete_within).write()
+            note_findings(rows, name, rule, self.task.buffer)
+            keys = session.value(
+                f"SELECT json_agg(_k)::text FROM (SELECT {listed(raw.key)} FROM {offenders(rows, rule)} AS _o) AS _k"
             )
-            condition = f"EXISTS (SELECT FROM {found} AS _o WHERE {joined(raw.key, '_o', row_filter.alias)})"
-        row_filter.take("reject", condition, reason=literal(f"breaks the rule {name}"))
-
-
-def _delete(task: Task, raw: Target, row_filter: RowFilter, staged: Staged) -> None:
-    assert task.version
-    full = (
-        not task.skipped and bool(raw.key) and (task.version.full or task.workflow.table.delivery == "full")
-    )
-    if full:
-        # A rejected row whose key cannot be read may be any of the absent ones.
-        with raw.session.transaction(keep=not staged.unreadable_keys):
-            raw.delete(absent_rows(raw, row_filter))
-    elif row_filter.counts["tombstone"]:
-        raw.delete(tombstoned_rows(raw, row_filter))
-    if raw.counts.delete and not task.accepted:
-        check_deletes(task.workflow, raw.counts.delete, logged_rows(raw.session, *task.step), full=full)
-    if full and staged.unreadable_keys and raw.counts.delete:
-        task.notes.append(
-            f"Nothing was deleted, though {raw.counts.delete:,} keys are absent: "
-            f"the keys of {staged.unreadable_keys:,} rejected rows cannot be read."
+        found = scratch_table(session, "offenders", {column: raw.columns[column] for column in raw.key})
+        session.run(
+            f"INSERT INTO {found} SELECT * FROM json_populate_recordset(NULL::{found}, :keys)", keys=keys
         )
-        raw.counts.delete = 0
+        return f"EXISTS (SELECT FROM {found} AS _o WHERE {joined(raw.key, '_o', row_filter.alias)})"
+
+    def _check_deletes(self, deletes: int) -> None:
+        if deletes and not self.task.accepted:
+            stored = logged_rows(self.session, self.workflow, self.day)
+            check_deletes(self.workflow, deletes, stored, full=self._complete_within == ())
+
+    def _check_balance(self, raw: Target, row_filter: RowFilter) -> None:
+        staged, counts = row_filter.staged, raw.counts
+        sent = staged.read - staged.rejected - staged.identical
+        placed = counts.insert + counts.update + counts.unchanged + row_filter.counts.total()
+        if placed != sent:
+            raise KmsError(
+                f"the counts do not add up: {sent:,} rows were to be loaded, and raw accounts for {placed:,}. "
+                "Check the stage and raw tables for triggers that drop rows."
+            )
+
+    def _notes(self, staged: Staged, effects: SideEffects) -> Iterator[str]:
+        table = self.workflow.table
+        if effects.spared:
+            yield (
+                f"Nothing was deleted, though {effects.spared:,} keys are absent: "
+                f"the keys of {staged.unreadable_keys:,} rejected rows cannot be read."
+            )
+        is_merged = (
+            table.delivery == "full" and len(staged.files) > 1 and "parts" not in table.model_fields_set
+        )
+        if is_merged and staged.repeated_keys and not table.dated_by:
+            yield (
+                f"{len(staged.files)} files were merged into one snapshot, and keys repeat in them. "
+                "If each file is a whole snapshot, set 'parts: last', or else 'parts: all'."
+            )
+
+    def _report(self, raw: Target, effects: SideEffects, taken: dict[str, int], *, recount: bool) -> None:
+        repointed = {"repoint": effects.repointed} if self.workflow.table.repoints else {}
+        self.task.metrics = raw.metrics(recount=recount, **taken, embryo=effects.embryos, **repointed)

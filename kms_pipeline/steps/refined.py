@@ -11,7 +11,7 @@ from kms_pipeline.sql.layouts import BOOKKEEPING
 from kms_pipeline.steps.findings import DayRows, check_findings, note_findings, own_metrics
 from kms_pipeline.steps.query import DerivedStep
 from kms_pipeline.tables import refined
-from kms_pipeline.tables.shapes import fit_derived
+from kms_pipeline.tables.derived_shapes import fit_derived
 from kms_pipeline.tables.target import Target
 from kms_pipeline.usercode.commands import POLL_SECONDS
 from kms_pipeline.usercode.functions import describe_exception, load_function
@@ -36,8 +36,12 @@ class RefinedStep(DerivedStep):
         complete = not options.sql and not options.python
         copies = refined.one_row_per_key(target, rows, columns) if target.key and not complete else 0
         refined.write_refined(target, rows, columns, complete=complete)
+        # Without a delivery of its own, the work should not grow with the table.
+        is_quiet = task.version is None and (workflow.works_when_idle or workflow.table.repoints)
         derived = DayRows(session, workflow, day, workflow.subtopic, refined.delivered(target, rows))
-        task.metrics = target.metrics(recount=task.recount, duplicate=copies) | own_metrics(derived)
+        task.metrics = target.metrics(recount=task.recount and not is_quiet, duplicate=copies) | own_metrics(
+            derived
+        )
         found = {
             name: note_findings(derived, name, rule, task.buffer) for name, rule in workflow.rules.items()
         }

@@ -1,4 +1,4 @@
-"""By how many rows a correction has changed each day."""
+"""By how many rows a correction has changed each period."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -6,6 +6,7 @@ from datetime import date
 from kms_pipeline.spec.relations import listed
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import scratch_table
+from kms_pipeline.sql.layouts import Tracked, main_table, period_column, period_type, versions_table
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import Step
 from kms_pipeline.tables.target import Target
@@ -15,33 +16,31 @@ class Comparison:
     """Create it before the undo, and call `changed_rows` after the replay."""
 
     def __init__(self, session: Session, first_days: Mapping[Workflow, date]) -> None:
-        tables = (Target(session, workflow, first, "") for workflow, first in first_days.items())
+        tables = (Target(session, w, first, "", table=_compared(w)) for w, first in first_days.items())
         self._session, self._tables = session, [table for table in tables if table.columns]
-        columns = {"workflow": "integer", "day": "date", "key": "bigint", "value": "bigint"}
+        self._type = next((period_type(workflow.topic) for workflow in first_days), "date")
+        columns = {"workflow": "integer", "day": self._type, "key": "bigint", "value": "bigint"}
         self._before = scratch_table(session, "written", columns)
         for number, table in enumerate(self._tables):
-            session.run(
-                f"INSERT INTO {self._before} SELECT {number}, * FROM {_written(table)}", day=table.day
-            )
+            table.run(f"INSERT INTO {self._before} SELECT {number}, * FROM {_written(table)}")
 
     def changed_rows(self) -> dict[Step, int]:
         changed = {
-            (table.workflow, day): rows
+            (table.workflow, table.workflow.topic.calendar.period(day)): rows
             for number, table in enumerate(self._tables)
             for day, rows in self._compare(number, table)
         }
         return dict(sorted(changed.items(), key=lambda item: item[0][1]))
 
     def _compare(self, number: int, table: Target) -> list[tuple[date, int]]:
-        """A sum for each day first, so that only the days that differ are compared key by key."""
+        """Compares a sum for each period first, so that only the periods that differ are compared key by key."""
         both = f"""(
             SELECT day, key, value, -1 AS sign FROM {self._before} WHERE workflow = {number}
             UNION ALL SELECT *, 1 FROM {_written(table)}
         ) AS _both"""
         # Hashed again, since two rows that swap a value would leave a plain sum as it was.
-        differing = self._session.rows(
-            f"SELECT day FROM {both} GROUP BY day HAVING sum(sign * (hashint8extended(value, key) >> 1)) <> 0",
-            day=table.day,
+        differing = table.rows(
+            f"SELECT day FROM {both} GROUP BY day HAVING sum(sign * (hashint8extended(value, key) >> 1)) <> 0"
         )
         if not differing:
             return []
@@ -49,26 +48,33 @@ class Comparison:
             f"""
             SELECT day, sum(rows)::bigint
             FROM (SELECT day, greatest(sum(net) FILTER (WHERE net > 0), -sum(net) FILTER (WHERE net < 0)) AS rows
-                  FROM (SELECT day, key, sum(sign) AS net FROM {both} WHERE day = ANY(:days::date[])
+                  FROM (SELECT day, key, sum(sign) AS net FROM {both} WHERE day = ANY(:days::{self._type}[])
                         GROUP BY day, key, value HAVING sum(sign) <> 0) AS versions
                   GROUP BY day, key) AS keys
             GROUP BY day
             """,
-            day=table.day,
+            **table.parameters,
             days=[day for (day,) in differing],
         )
 
 
+def _compared(workflow: Workflow) -> Tracked:
+    """A back-dated version changes only the history, and each row of raw is a version too."""
+    is_dated = workflow.traits.loads_delivery and workflow.table.dated_by
+    return versions_table(workflow) if is_dated else main_table(workflow)
+
+
 def _written(table: Target) -> str:
-    """Each row version and deletion that the days from `:day` on have written: its day, and two hashes."""
+    """Each row version and deletion that the periods from `:period` on have written: its period, and two hashes."""
     key = _hash(table.workflow, listed(table.key)) if table.key else "0::bigint"
     value = _hash(table.workflow, listed(name for name in table.columns if not name.startswith("_")))
-    since = f"_data_date >= :day AND {table.is_real('_t')}"
-    written = [f"SELECT _data_date, {key}, {value} FROM {table.relation} AS _t WHERE {since}"]
+    period = period_column(table.workflow.topic)
+    since = f"{period} >= :period AND {table.is_real('_t')}"
+    written = [f"SELECT {period}, {key}, {value} FROM {table.relation} AS _t WHERE {since}"]
     if table.key:
-        images = f"{table.images} AS _t WHERE _changed_on >= :day"
+        images = f"{table.images} AS _t WHERE _changed_on >= :period"
         written += [
-            f"SELECT _data_date, {key}, {value} FROM {images} AND {since}",
+            f"SELECT {period}, {key}, {value} FROM {images} AND {since}",
             f"SELECT _changed_on, {key}, ~{key} FROM {images} AND _deleted",
         ]
     return f"({' UNION ALL '.join(written)}) AS _written"

@@ -43,12 +43,14 @@ _SQL_TYPES: list[tuple[Callable[[Any], bool], str]] = [
 
 def read_changed(session: Session, workflow: Workflow, day: date) -> pd.DataFrame:
     types = stored_columns(session, Relations.of(workflow).raw)
-    rows = session.rows(f"SELECT * FROM {changed_rows(workflow)} AS changed", day=day)
+    rows = session.rows(
+        f"SELECT * FROM {changed_rows(workflow)} AS changed", **workflow.topic.calendar.parameters(day)
+    )
     return pd.DataFrame(
         {
             name: pd.Series([row[index] for row in rows], dtype=_DTYPES.get(type_, object))
             for index, (name, type_) in enumerate(types.items())
-            if name in workflow.table.raw_columns or name in ("_data_date", "_embryo")
+            if name in workflow.table.raw_columns or name in ("_data_date", "_period_start", "_embryo")
         }
     )
 

@@ -1,68 +1,197 @@
 """Raw: the rows that passed the row filter become the table's current rows."""
 
+from dataclasses import dataclass
+
+from kms_pipeline.spec.links import DELIVERED_ON
 from kms_pipeline.spec.relations import Relations, listed, quote
+from kms_pipeline.sql.layouts import row_columns, sequence_table
 from kms_pipeline.tables import references
 from kms_pipeline.tables.history import write_history
+from kms_pipeline.tables.numbers import give_numbers, number_join
+from kms_pipeline.tables.repointing import repoint
 from kms_pipeline.tables.row_filter import RowFilter
-from kms_pipeline.tables.stage_input import Staged
 from kms_pipeline.tables.target import Target, as_delivered
+from kms_pipeline.tables.versions import Versions
 
 
-def absent_rows(raw: Target, row_filter: RowFilter) -> str:
-    """The condition that a full delivery lacks a row `_t`. A rejected row's key counts as present."""
-    key = listed(raw.key)
-    present = [
-        f"SELECT {key} FROM {row_filter.rows} AS _s",
-        f"SELECT {key} FROM {Relations.of(raw.workflow).noted_keys} WHERE _repeated IS NULL",
-    ]
-    if row_filter.counts["reject"]:
-        present.append(f"SELECT {key} FROM {row_filter.taken('reject')} AS _s")
-    return " AND ".join([raw.is_real("_t"), *(f"NOT {raw.among(f'({keys})')}" for keys in present)])
+@dataclass
+class SideEffects:
+    embryos: int = 0
+    """The placeholders that the rows gave to the tables that they reference."""
+    repointed: int = 0
+    spared: int = 0
+    """The absent keys that were not deleted, because a rejected row's key cannot be read."""
 
 
-def tombstoned_rows(raw: Target, row_filter: RowFilter) -> str:
-    return f"{raw.is_real('_t')} AND {raw.among(row_filter.taken('tombstone'))}"
+class RawWriter:
+    """Writes one delivery. The target's `counts` say what became of the rows."""
 
+    def __init__(self, raw: Target, row_filter: RowFilter, complete_within: tuple[str, ...] | None) -> None:
+        """`complete_within` is None for a delta. If it is empty, the delivery has all rows of the table."""
+        self._raw, self._filter, self._within = raw, row_filter, complete_within
+        self._table, self._names = raw.workflow.table, Relations.of(raw.workflow)
+        self._pointers, self._effects = references.pointers_of(raw), SideEffects()
 
-def write_raw(raw: Target, rows: str, staged: Staged) -> int:
-    """Follows the day's deletions. Returns the number of embryos that the rows gave to other tables."""
-    names, table, links = Relations.of(raw.workflow), raw.workflow.table, references.links_of(raw)
-    embryos = sum(
-        references.make_embryos(raw, rows, link) for link in links if link.options.unknown == "embryo"
-    )
-    values = as_delivered(name for name, column in table.columns.items() if column.store)
-    joins = [references.surrogate_join(names, table)]
-    for number, link in enumerate(links):
-        if link.options.as_:
-            values[link.options.as_] = link.surrogate(f"_r{number}", "_s")
-            joins.append(f"LEFT JOIN {link.names.raw} AS _r{number} ON {link.matches(f'_r{number}', '_s')}")
-    if not table.key:
-        raw.append(rows, values, " ".join(joins))
-    else:
-        referenced = raw.workflow.topic.is_referenced(names.name)
-        if table.surrogate_key:
-            if referenced:
-                references.number_singleton(raw.session, names, table)
-            references.number_keys(raw.session, names, table, rows)
-            values[table.surrogate_key] = "_m._sk"
-        raw.upsert(rows, values | _kept_values(raw, staged, values), " ".join(joins))
-        if referenced:
+    def write(self) -> SideEffects:
+        raw, table = self._raw, self._table
+        absent = self._absent()
+        if table.dated_by:
+            self._write_versions(absent)
+        else:
+            self._write_rows(absent)
+        if raw.workflow.topic.is_referenced(self._names.name):
             references.make_singleton(raw)
-    raw.refresh_statistics()
-    if table.history:
+        raw.refresh_statistics()
+        if table.history and not table.dated_by:
+            write_history(raw)
+        if table.sequence:
+            self._remember_sequence(quote(table.sequence))
+        return self._effects
+
+    def _write_rows(self, absent: str | None) -> None:
+        raw, rows = self._raw, self._filter.rows
+        if absent:
+            raw.delete(absent)
+        elif self._within is None and self._filter.counts["tombstone"]:
+            raw.delete(f"{raw.is_real('_t')} AND {raw.among(self._filter.taken('tombstone'))}")
+        # First, so that a row that comes again as it was counts as unchanged.
+        self._effects.repointed = repoint(raw, [one for one in self._pointers if one.options.repoints])
+        self._add_keys(rows)
+        values, joins = self._values(f"_t.ctid IS NOT NULL AND {raw.is_real('_t')}", "_t")
+        (raw.upsert if raw.key else raw.append)(rows, values, joins)
+
+    def _write_versions(self, absent: str | None) -> None:
+        raw, versions = self._raw, Versions(self._raw)
+        repointing = [one for one in self._pointers if one.options.repoints]
+        self._effects.repointed = repoint(
+            versions.history, [p for p in repointing if not p.link.is_to_itself]
+        )
+        self._add_keys(f"(SELECT DISTINCT {listed(raw.key)} FROM {self._filter.rows} AS _s)")
+        values, joins = self._values("_p.ctid IS NOT NULL", "_p")
+        joins = versions.predecessor_join * bool(self._lacking()) + joins
+        versions.add(self._filter.rows, values, joins, full=self._within is not None)
+        if self._filter.counts["tombstone"]:
+            tombstones, time = self._filter.taken("tombstone"), quote(self._table.dated_by or "")
+            versions.delete_dated(tombstones)
+            versions.delete_undated(f"(SELECT * FROM {tombstones} AS _s WHERE {time} IS NULL)")
+        if absent:
+            versions.delete_undated(f"(SELECT * FROM {raw.relation} AS _t WHERE {absent})")
+        self._effects.repointed += repoint(versions.history, [p for p in repointing if p.link.is_to_itself])
+        versions.settle()
+
+    def _absent(self) -> str | None:
+        """The condition that a full delivery lacks a row `_t`. A rejected or outdated row's key counts as present."""
+        raw, row_filter, key = self._raw, self._filter, listed(self._raw.key)
+        if self._within is None:
+            return None
+        present = [
+            f"SELECT {key} FROM {row_filter.rows} AS _s",
+            f"SELECT {key} FROM {self._names.noted_keys} WHERE _repeated IS NULL",
+        ]
+        if row_filter.counts["reject"]:
+            present.append(f"SELECT {key} FROM {row_filter.taken('reject')} AS _s")
+        if row_filter.counts["duplicate"] and self._table.sequence and self._table.delivery == "full":
+            present.append(f"SELECT {key} FROM {row_filter.taken('duplicate')} AS _s")
+        conditions = [raw.is_real("_t"), *(f"NOT {raw.among(f'({keys})')}" for keys in present)]
+        absent = " AND ".join([*conditions, *([self._is_covered(self._within)] if self._within else [])])
+        if row_filter.staged.unreadable_keys:
+            # A rejected row whose key cannot be read may be any of the absent ones.
+            self._effects.spared = raw.value(f"SELECT count(*) FROM {raw.relation} AS _t WHERE {absent}")
+            return None
+        return absent
+
+    def _is_covered(self, within: tuple[str, ...]) -> str:
+        """The condition that the delivery holds the values of these columns that a row `_t` has."""
+        raw = self._raw
+        sent = raw.gather(
+            "within",
+            {name: raw.columns[name] for name in within},
+            f"SELECT DISTINCT {listed(within)} FROM {self._names.stage}",
+        )
+        # Arrays make null equal to null, but no index serves them.
+        has_nulls = raw.rows(f"SELECT FROM {sent} WHERE num_nulls({listed(within)}) > 0 LIMIT 1")
+        test = "ARRAY[_w.{0}] = ARRAY[_t.{0}]" if has_nulls else "_w.{0} = _t.{0}"
+        return (
+            f"EXISTS (SELECT FROM {sent} AS _w WHERE {' AND '.join(test.format(quote(n)) for n in within)})"
+        )
+
+    def _add_keys(self, keys: str) -> None:
+        """Numbers the delivered keys, and makes the embryos that the rows need."""
+        raw = self._raw
+        if self._table.surrogate_key:
+            if raw.workflow.topic.is_referenced(self._names.name):
+                references.number_singleton(raw)
+            give_numbers(raw, self._names.surrogates, raw.key, keys)
+        for pointer in self._pointers:
+            if pointer.options.unknown == "embryo":
+                self._effects.embryos += references.make_embryos(pointer, self._filter.rows)
+
+    def _lacking(self) -> dict[str, str]:
+        """For each optional column that files of a delta lack, the condition that a row `_s` is from one."""
+        table, lacking = self._table, {}
+        for name, column in table.columns.items():
+            parts = [str(part) for part, absent in enumerate(self._filter.staged.absent, 1) if name in absent]
+            if parts and table.delivery == "delta" and name not in table.identity and column.store:
+                lacking[name] = f"_s._part IN ({', '.join(parts)})"
+        return lacking
+
+    def _values(self, is_stored: str, stored: str) -> tuple[dict[str, str], str]:
+        """The expression of each column, and the joins that they need.
+
+        A column that a delta lacks keeps the value of the row `stored`.
+        """
+        table, lacking = self._table, self._lacking()
+
+        def keeping(delivered: str, name: str, value: str) -> str:
+            if delivered not in lacking:
+                return value
+            return (
+                f"CASE WHEN {lacking[delivered]} AND {is_stored} THEN {stored}.{quote(name)} ELSE {value} END"
+            )
+
+        delivered = as_delivered(name for name, column in table.columns.items() if column.store)
+        values, joins = {name: keeping(name, name, value) for name, value in delivered.items()}, []
+        if DELIVERED_ON in row_columns(self._raw.workflow):
+            same = " AND ".join(
+                f"_t.{quote(name)} IS NOT DISTINCT FROM {value}" for name, value in values.items()
+            )
+            values[DELIVERED_ON] = f"coalesce(CASE WHEN {same} THEN _t.{DELIVERED_ON} END, :period)"
+        for number, pointer in enumerate(self._pointers):
+            if name := pointer.options.as_:
+                is_late = pointer.options.repoints
+                value, join = pointer.lookup(
+                    f"_r{number}", values if is_late else pointer.row("_s"), self._filter.rows
+                )
+                values[name] = value if is_late else keeping(pointer.link.column, name, value)
+                joins.append(join)
+        if table.surrogate_key:
+            values[table.surrogate_key] = "_m._sk"
+            joins.append(number_join(self._names.surrogates, table.key, "_m"))
+        return values, " ".join(joins)
+
+    def _remember_sequence(self, sequence: str) -> None:
+        highest = self._raw.beside(sequence_table(self._raw.workflow))
+        applied = [
+            self._filter.rows,
+            *([self._filter.taken("tombstone")] if self._filter.counts["tombstone"] else []),
+        ]
+        columns = f"{listed(highest.key)}, {sequence}"
+        rows = " UNION ALL ".join(
+            f"SELECT {columns} AS _sequence FROM {one} AS _s WHERE num_nulls({columns}) = 0"
+            for one in applied
+        )
+        highest.upsert(f"({rows})", as_delivered([*highest.key, "_sequence"]))
+
+
+def repoint_only(raw: Target) -> SideEffects:
+    """For a period in which the table has no delivery, while the tables that it references may have."""
+    pointers = [
+        one for one in references.pointers_of(raw) if one.options.repoints and not one.link.is_to_itself
+    ]
+    versions = Versions(raw) if raw.workflow.table.dated_by else None
+    repointed = repoint(versions.history if versions else raw, pointers)
+    if repointed and versions:
+        versions.settle()
+    elif repointed and raw.workflow.table.history:
         write_history(raw)
-    return embryos
-
-
-def _kept_values(raw: Target, staged: Staged, values: dict[str, str]) -> dict[str, str]:
-    """A delta that lacks a column leaves the stored value of an existing row alone."""
-    table, kept = raw.workflow.table, {}
-    for name, column in table.columns.items():
-        parts = [str(part) for part, absent in enumerate(staged.absent, start=1) if name in absent]
-        if not parts or table.delivery != "delta" or name in table.key or not column.store:
-            continue
-        stays = f"_s._part IN ({', '.join(parts)}) AND _t.ctid IS NOT NULL AND {raw.is_real('_t')}"
-        for stored in (name, column.references and column.references.as_):
-            if stored:
-                kept[stored] = f"CASE WHEN {stays} THEN _t.{quote(stored)} ELSE {values[stored]} END"
-    return kept
+    return SideEffects(repointed=repointed)

@@ -1,147 +1,190 @@
-"""References between tables: embryos, the singleton and surrogate keys."""
+"""References between tables: what a row points to, and the embryos and the singleton that it may need."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from kms_pipeline.spec.links import DELIVERED_ON, Link
 from kms_pipeline.spec.reference import Reference
-from kms_pipeline.spec.relations import Relations, joined, listed, quote
+from kms_pipeline.spec.relations import Relations, listed, quote
 from kms_pipeline.spec.table import Table
-from kms_pipeline.spec.topic import Topic
-from kms_pipeline.sql.layouts import IS_REAL
-from kms_pipeline.sql.session import Session
+from kms_pipeline.sql.layouts import IS_REAL, period_column
 from kms_pipeline.sql.values import literal
+from kms_pipeline.tables.numbers import SINGLETON, give_numbers, number_join
 from kms_pipeline.tables.row_filter import RowFilter
-from kms_pipeline.tables.target import STAMP_COLUMNS, STAMP_VALUES, Target
+from kms_pipeline.tables.target import Target
 
-SINGLETON = -1
+Row = Mapping[str, str]
+"""A referring row, as the SQL expression of each of its columns."""
 
 
-@dataclass(frozen=True)
-class Link:
-    """One column's reference, as pieces of SQL over a fact's row."""
+class Pointer:
+    """One column's reference in one period, as pieces of SQL.
 
-    topic: Topic
-    table: str
-    column: str
+    It sees the referenced table as that was at the end of this period, even if another topic has gone on
+    since. So a row points to the same place however far ahead that topic is.
+    """
 
-    @property
-    def options(self) -> Reference:
-        return self.topic.tables[self.table].references[self.column]
-
-    @property
-    def target(self) -> Table:
-        return self.topic.tables[self.options.table]
-
-    @property
-    def names(self) -> Relations:
-        return Relations(self.topic.name, self.options.table)
-
-    @property
-    def pairs(self) -> dict[str, str]:
-        return self.topic.referring_columns(self.table, self.column)
-
-    def matches(self, target: str, fact: str) -> str:
-        return " AND ".join(f"{target}.{quote(key)} = {fact}.{quote(own)}" for key, own in self.pairs.items())
-
-    def is_empty(self, fact: str) -> str:
-        """The row names nothing: a value is missing, is the column's default, or is the singleton's key."""
-        tests = [f"{fact}.{quote(own)} IS NULL" for own in self.pairs.values()]
-        if (default := self.topic.tables[self.table].columns[self.column].fallback) is not None:
-            tests.append(f"{fact}.{quote(self.column)} = {literal(default)}")
-        singleton = self.target.singleton_key
-        tests.append(
-            " AND ".join(
-                f"{fact}.{quote(own)} = {literal(singleton[key])}" for key, own in self.pairs.items()
-            )
+    def __init__(self, raw: Target, link: Link) -> None:
+        self.raw, self.link, self.options = raw, link, link.options
+        self.names = Relations(link.target_topic.name, link.target_name)
+        own, theirs = link.topic.calendar, link.target_topic.calendar
+        self.since, self.until = (
+            literal(theirs.parameters(theirs.next(theirs.ended_by(own, period)))["period"])
+            for period in (own.previous(raw.day), raw.day)
         )
+        """The referenced table's periods that are new to this one: from the first, and before the second."""
+        self.added_on = "_added_on" if link.target.dated_by else "valid_from"
+        """The column of the referenced history that says which period added a version."""
+
+    def row(self, alias: str) -> Row:
+        names = [*self.link.pairs.values(), *filter(None, [self.link.time_column])]
+        return {name: f"{alias}.{quote(name)}" for name in names}
+
+    def matches(self, target: str, row: Row) -> str:
+        return " AND ".join(f"{target}.{quote(key)} = {row[own]}" for key, own in self.link.pairs.items())
+
+    def is_empty(self, row: Row) -> str:
+        """The row names nothing: a value is missing, is the column's default, or is the singleton's key."""
+        link, singleton = self.link, self.link.target.singleton_key
+        tests = [f"{row[own]} IS NULL" for own in link.pairs.values()]
+        if link.time_column not in (None, DELIVERED_ON):
+            tests.append(f"{row[link.time_column or '']} IS NULL")
+        if (default := link.topic.tables[link.table].columns[link.column].fallback) is not None:
+            tests.append(f"{row[link.column]} = {literal(default)}")
+        if None not in singleton.values():
+            tests.append(
+                " AND ".join(f"{row[own]} = {literal(singleton[key])}" for key, own in link.pairs.items())
+            )
         return f"({' OR '.join(tests)})"
 
-    def is_missing(self, fact: str, *, embryos_too: bool) -> str:
-        real = f" AND _r.{IS_REAL}" * embryos_too
-        found = f"SELECT FROM {self.names.raw} AS _r WHERE {self.matches('_r', fact)}{real}"
-        return f"NOT {self.is_empty(fact)} AND NOT EXISTS ({found})"
+    def versions(self, alias: str, match: str) -> str:
+        """The FROM and WHERE clauses for the referenced versions that meet a condition."""
+        return (
+            f"FROM {self.names.history} AS {alias} WHERE {match} AND {alias}.{self.added_on} < {self.until}"
+        )
 
-    def surrogate(self, target: str, fact: str) -> str:
-        """The value of the `as` column, where `target` is the joined row, if there is one."""
-        number = f"{target}.{quote(self.target.surrogate_key or '')}"
-        unknown = {"embryo": number, "singleton": SINGLETON}.get(self.options.unknown, "NULL")
-        return f"""
-            CASE WHEN {target}.{IS_REAL} THEN {number}
-                 WHEN {self.is_empty(fact)} THEN {_for_empty(self.options)}
-                 ELSE {unknown} END
-        """
+    def current_rows(self) -> str:
+        """The delivered rows of a table of another topic: its key, `_sk` and `_period`."""
+        topic, target = self.link.target_topic, self.link.target
+        period, real = period_column(topic), f" AND {IS_REAL}" * topic.is_referenced(self.link.target_name)
+        select = (
+            f"SELECT {listed(target.key)}, {quote(target.surrogate_key or '')} AS _sk, {period} AS _period"
+        )
+        return f"""(
+            {select} FROM {self.names.raw} WHERE {period} < {self.until}{real}
+            UNION ALL
+            {select} FROM {self.names.images("raw")}
+            WHERE {period} < {self.until} AND _changed_on >= {self.until}{real}
+        )"""
+
+    def is_missing(self, alias: str, rows: str, *, embryos_too: bool) -> str:
+        """The condition that a row names a key that neither the referenced table nor its own delivery has."""
+        link, row = self.link, self.row(alias)
+        match = self.matches("_r", row)
+        real = f" AND _r.{IS_REAL}" * (embryos_too and link.target_topic.is_referenced(link.target_name))
+        places = [f"FROM {self.names.raw} AS _r WHERE {match}{real}"]
+        if self.options.at:
+            places = [self.versions("_r", match), *([] if embryos_too else places)]
+        if link.is_to_itself:
+            places.append(f"FROM {rows} AS _r WHERE {match}")
+        return " AND ".join(
+            [f"NOT {self.is_empty(row)}", *(f"NOT EXISTS (SELECT {place})" for place in places)]
+        )
+
+    def lookup(self, alias: str, row: Row, rows: str) -> tuple[str, str]:
+        """The value of the `as` column, and the joins that it needs. `rows` are all of the delivery."""
+        link, match = self.link, self.matches(alias, row)
+        number = f"{alias}._sk"
+        if link.time_column:
+            versions = f"SELECT {quote(link.target.version_key or '')} {self.versions('_h', self.matches('_h', row))}"
+            joins = f"""
+                LEFT JOIN LATERAL (SELECT coalesce(
+                    ({versions} AND _h.valid_from <= {row[link.time_column]} ORDER BY _h.valid_from DESC LIMIT 1),
+                    ({versions} ORDER BY _h.valid_from LIMIT 1)
+                ) AS _sk OFFSET 0) AS {alias} ON true
+            """
+            return (
+                f"CASE WHEN {self.is_empty(row)} THEN {_for_empty(self.options)} ELSE {self._or_unknown(number)} END",
+                joins,
+            )
+        if self.options.other_topic:
+            is_known, joins = (
+                f"{number} IS NOT NULL",
+                f"LEFT JOIN {self.current_rows()} AS {alias} ON {match}",
+            )
+        else:
+            is_known, joins = f"{alias}.{IS_REAL}", f"LEFT JOIN {self.names.raw} AS {alias} ON {match}"
+            number = f"{alias}.{quote(link.target.surrogate_key or '')}"
+        if link.is_to_itself:
+            is_known, number = f"{is_known} OR {alias}d._is_delivered", f"{alias}m._sk"
+            delivered = (
+                f"(SELECT DISTINCT {listed(link.target.key)}, true AS _is_delivered FROM {rows} AS _s)"
+            )
+            joins += f"""
+                LEFT JOIN {delivered} AS {alias}d ON {self.matches(f"{alias}d", row)}
+                LEFT JOIN {self.names.surrogates} AS {alias}m ON {self.matches(f"{alias}m", row)}
+            """
+        unknown = number if self.options.unknown == "embryo" else self._or_unknown("NULL::bigint")
+        empty = f"WHEN {self.is_empty(row)} THEN {_for_empty(self.options)}"
+        return f"CASE WHEN {is_known} THEN {number} {empty} ELSE {unknown} END", joins
+
+    def _or_unknown(self, number: str) -> str:
+        return f"coalesce({number}, {SINGLETON})" if self.options.unknown == "singleton" else number
 
 
-def links_of(raw: Target) -> list[Link]:
-    return [
-        Link(raw.workflow.topic, raw.workflow.subtopic, column) for column in raw.workflow.table.references
-    ]
+def pointers_of(raw: Target) -> list[Pointer]:
+    return [Pointer(raw, link) for link in raw.workflow.links]
 
 
-def reject_unknown(row_filter: RowFilter, link: Link) -> None:
+def reject_unknown(row_filter: RowFilter, pointer: Pointer) -> None:
+    link = pointer.link
     code = f"concat_ws(', ', {listed(link.pairs.values())})"
     reason = (
         f"format('unknown reference: %s has no row with the key %s', {literal(link.options.table)}, {code})"
     )
-    row_filter.take("reject", link.is_missing(row_filter.alias, embryos_too=True), link.column, reason)
+    while True:
+        missing = pointer.is_missing(row_filter.alias, row_filter.rows, embryos_too=True)
+        # In its own table, a rejected row may be the one that others of the delivery point to.
+        if not row_filter.take("reject", missing, link.column, reason) or not link.is_to_itself:
+            return
 
 
-def make_embryos(raw: Target, rows: str, link: Link) -> int:
+def make_embryos(pointer: Pointer, rows: str) -> int:
     """Adds a placeholder for each key that the rows name and the referenced table lacks."""
+    link = pointer.link
     keys = f"""(
         SELECT DISTINCT {", ".join(f"_s.{quote(own)} AS {quote(key)}" for key, own in link.pairs.items())}
-        FROM {rows} AS _s WHERE {link.is_missing("_s", embryos_too=False)}
+        FROM {rows} AS _s WHERE {pointer.is_missing("_s", rows, embryos_too=False)}
     )"""
     if link.target.surrogate_key:
-        number_keys(raw.session, link.names, link.target, keys)
-    return _add_placeholders(raw, link.names, link.target, keys, embryo=True)
+        give_numbers(pointer.raw, pointer.names.surrogates, link.target.key, keys)
+    return _add_placeholders(pointer.raw, pointer.names, link.target, keys, embryo="true")
 
 
 def make_singleton(raw: Target) -> None:
-    """Unless a row has its key. A source may deliver one, which then takes the singleton's number."""
+    """Adds the singleton unless a row has its key. A delivered row with that key takes its number."""
     names, table = Relations.of(raw.workflow), raw.workflow.table
     keys = f"(SELECT * FROM ({_singleton_key(table)}) AS _t WHERE NOT {raw.among(str(names.raw))})"
-    _add_placeholders(raw, names, table, keys, embryo=None)
+    _add_placeholders(raw, names, table, keys, embryo="NULL")
 
 
-def number_singleton(session: Session, names: Relations, table: Table) -> None:
-    session.run(
-        f"INSERT INTO {names.surrogates} ({listed(table.key)}, _sk) {_singleton_key(table)}, {SINGLETON} "
-        "ON CONFLICT DO NOTHING"
-    )
-
-
-def number_keys(session: Session, names: Relations, table: Table, keys: str) -> None:
-    """A key gets its number once, in a map that undo and rebuild leave alone."""
-    session.run(
+def number_singleton(raw: Target) -> None:
+    """The key may have had another number before the table was referenced, which it keeps while it is stored."""
+    key = listed(raw.key)
+    raw.run(
         f"""
-        INSERT INTO {names.surrogates} ({listed(table.key)})
-        SELECT {listed(table.key)} FROM {keys} AS _s
-        WHERE NOT EXISTS (SELECT FROM {names.surrogates} AS _m WHERE {joined(table.key, "_m", "_s")})
-        ORDER BY {listed(table.key)}
+        INSERT INTO {Relations.of(raw.workflow).surrogates} AS _t ({key}, _sk)
+        {_singleton_key(raw.workflow.table)}, {SINGLETON}
+        ON CONFLICT ({key}) DO UPDATE SET _sk = {SINGLETON}
+        WHERE _t._sk <> {SINGLETON} AND NOT {raw.among(str(raw.relation))}
         """
     )
 
 
-def surrogate_join(names: Relations, table: Table) -> str:
-    """Adds `_m._sk` to rows `_s`."""
-    return (
-        f"LEFT JOIN {names.surrogates} AS _m ON {joined(table.key, '_m', '_s')}"
-        if table.surrogate_key
-        else ""
-    )
-
-
-def _add_placeholders(raw: Target, names: Relations, table: Table, keys: str, *, embryo: bool | None) -> int:
-    values = _placeholder_values(table)
-    return raw.session.run(
-        f"""
-        INSERT INTO {names.raw} ({listed(values)}, _embryo, {STAMP_COLUMNS})
-        SELECT {", ".join(values.values())}, :embryo, {STAMP_VALUES} FROM {keys} AS _s {surrogate_join(names, table)}
-        """,
-        embryo=embryo,
-        day=raw.day,
-        run_id=raw.run_id,
+def _add_placeholders(raw: Target, names: Relations, table: Table, keys: str, *, embryo: str) -> int:
+    values = {**_placeholder_values(table), "_embryo": embryo, **raw.load_values}
+    numbers = number_join(names.surrogates, table.key, "_m") if table.surrogate_key else ""
+    return raw.run(
+        f"INSERT INTO {names.raw} ({listed(values)}) SELECT {', '.join(values.values())} FROM {keys} AS _s {numbers}"
     )
 
 

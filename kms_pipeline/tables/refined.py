@@ -1,4 +1,4 @@
-"""Refined: columns derived for the rows that raw changed that day. Also the rows of a `sql` workflow."""
+"""Refined: columns derived for the rows that a period has changed. Also the rows of a `sql` workflow."""
 
 from datetime import date
 
@@ -7,9 +7,10 @@ from kms_pipeline.spec.relations import Relations, joined, listed, quote
 from kms_pipeline.spec.table import Refined
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import Columns, result_columns, scratch_table
-from kms_pipeline.sql.layouts import BOOKKEEPING
+from kms_pipeline.sql.layouts import BOOKKEEPING, period_column
 from kms_pipeline.sql.session import Session
 from kms_pipeline.sql.values import enclosed
+from kms_pipeline.tables.changes import following_rows
 from kms_pipeline.tables.target import Target, as_delivered
 
 
@@ -19,9 +20,12 @@ def options(workflow: Workflow) -> Refined:
 
 
 def changed_rows(workflow: Workflow) -> str:
-    """What users know as `changed`."""
-    everything = options(workflow).refresh == "all"
-    return f"(SELECT * FROM {Relations.of(workflow).raw}{'' if everything else ' WHERE _data_date = :day'})"
+    """The raw rows that are derived in `:period`. Users' SQL knows them as `changed`."""
+    rows = f"SELECT * FROM {Relations.of(workflow).raw}"
+    if options(workflow).refresh == "all":
+        return f"({rows})"
+    rows += f" WHERE {period_column(workflow.topic)} = :period"
+    return f"({rows} UNION ALL ({following_rows(workflow)}))" if workflow.watches else f"({rows})"
 
 
 def derivation(workflow: Workflow) -> str | None:
@@ -41,7 +45,7 @@ def derivation(workflow: Workflow) -> str | None:
 
 
 def derived_columns(session: Session, workflow: Workflow, query: str, day: date) -> Columns:
-    found = result_columns(session, f"SELECT * FROM {query} AS _q", day=day)
+    found = result_columns(session, f"SELECT * FROM {query} AS _q", **workflow.topic.calendar.parameters(day))
     # json has no equality, so nothing could tell an update from an unchanged row.
     return check_columns(
         workflow, {name: "jsonb" if type_ == "json" else type_ for name, type_ in found.items()}
@@ -53,7 +57,7 @@ def check_columns(workflow: Workflow, found: Columns) -> Columns:
     for name in columns:
         if name.startswith("_") or name == "?column?":
             raise KmsError(f"the result has a column '{name}'. Give it a name that starts with a letter.")
-    for name in workflow.table.key if workflow.is_layer else ():
+    for name in workflow.key:
         if name not in columns:
             raise KmsError(f"the result lacks the key column '{name}'. Return it too.")
     return columns
@@ -62,7 +66,7 @@ def check_columns(workflow: Workflow, found: Columns) -> Columns:
 def materialize(target: Target, query: str, columns: Columns) -> str:
     """Runs a user's query once, into a temporary table."""
     derived = scratch_table(target.session, "derived", columns)
-    target.session.run(f"INSERT INTO {derived} SELECT {listed(columns)} FROM {query} AS _q", day=target.day)
+    target.run(f"INSERT INTO {derived} SELECT {listed(columns)} FROM {query} AS _q")
     return str(derived)
 
 
@@ -89,14 +93,14 @@ def one_row_per_key(refined: Target, derived: str, columns: Columns) -> int:
         found = "a row without a key" if is_null else f"the key {value} twice, with different values"
         raise KmsError(
             f"the result has {found}. Make it return one row per {', '.join(refined.key)}; check its joins."
+            + " A key column cannot be null, so give it a value with coalesce()." * is_null
         )
     return copies
 
 
 def write_refined(refined: Target, rows: str, columns: Columns, *, complete: bool) -> None:
     """`complete` says that the rows are one for each changed raw row, with its `_embryo`."""
-    # As they will be stored, so that a value is compared with its like.
-    values = {name: f"{value}::{refined.columns[name]}" for name, value in as_delivered(columns).items()}
+    values = _as_stored(refined, columns)
     if not refined.key:
         refined.append(rows, values)
         refined.refresh_statistics()
@@ -107,7 +111,7 @@ def write_refined(refined: Target, rows: str, columns: Columns, *, complete: boo
             "_s._embryo" if complete else "CASE WHEN _r.ctid IS NULL THEN false ELSE _r._embryo END"
         )
         joins = "" if complete else f"LEFT JOIN {names.raw} AS _r ON {joined(refined.key, '_r', '_s')}"
-    deleted = f"(SELECT * FROM {names.images('raw')} WHERE _changed_on = :day AND _deleted)"
+    deleted = f"(SELECT * FROM {names.images('raw')} WHERE _changed_on = :period AND _deleted)"
     refined.delete(f"{refined.among(deleted)} AND NOT {refined.among(str(names.raw))}")
     if not complete:
         refined.delete(
@@ -115,8 +119,28 @@ def write_refined(refined: Target, rows: str, columns: Columns, *, complete: boo
                 f"(SELECT * FROM {changed_rows(refined.workflow)} AS _t WHERE NOT {refined.among(rows)})"
             )
         )
-    # Raw has written the day's rows in key order.
+    # Raw has written the period's rows in key order.
     refined.upsert(rows, values, joins, ordered=complete)
+    if refined.workflow.is_watched:
+        refined.refresh_statistics()
+
+
+def write_result(target: Target, query: str, columns: Columns, scope: str) -> tuple[str, int]:
+    """Makes the rows `_t` that meet `scope` equal those of a `sql` workflow's query that meet it.
+
+    Returns the rows that were computed, and the number of identical copies that were dropped from them.
+    """
+    rows = materialize(target, f"(SELECT * FROM {query} AS _t WHERE {scope})", columns)
+    copies = one_row_per_key(target, rows, columns)
+    target.delete(f"{scope} AND NOT {target.among(rows)}")
+    target.upsert(rows, _as_stored(target, columns))
+    target.refresh_statistics()
+    return rows, copies
+
+
+def _as_stored(target: Target, columns: Columns) -> dict[str, str]:
+    """Casts each value to its stored type, so that it is compared with its like."""
+    return {name: f"{value}::{target.columns[name]}" for name, value in as_delivered(columns).items()}
 
 
 def delivered(refined: Target, rows: str) -> str:

@@ -1,21 +1,21 @@
 """Which of the staged rows go on to raw. Each row that does not is noted with its disposition."""
 
+import re
 from collections import Counter
-from datetime import date
-from typing import Literal
+from typing import Literal, get_args
 
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.relations import Relation, Relations, joined, listed, quote
-from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import scratch_table
-from kms_pipeline.sql.session import Session
 from kms_pipeline.sql.values import enclosed, literal
 from kms_pipeline.state.rejects import RejectBuffer
 from kms_pipeline.tables.stage_input import Staged
+from kms_pipeline.tables.target import Target
 
 Disposition = Literal["filter", "duplicate", "reject", "tombstone"]
+DISPOSITIONS: tuple[Disposition, ...] = get_args(Disposition)
 
-_DISPOSITIONS = {
+_COLUMNS = {
     "_part": "integer",
     "_line": "bigint",
     "_disposition": "text",
@@ -26,11 +26,11 @@ _SAME_ROW = "_f._part = _s._part AND _f._line = _s._line"
 
 
 class RowFilter:
-    def __init__(self, session: Session, raw: Workflow, day: date, staged: Staged) -> None:
-        self._session, self._table, self._day, self._staged = session, raw.table, day, staged
-        self._names = Relations.of(raw)
+    def __init__(self, raw: Target, staged: Staged) -> None:
+        self._raw, self._session, self._table, self.staged = raw, raw.session, raw.workflow.table, staged
+        self._names = Relations.of(raw.workflow)
         self._dispositions: Relation | None = None
-        self.alias = quote(raw.subtopic)
+        self.alias = quote(raw.workflow.subtopic)
         self.counts: Counter[Disposition] = Counter()
 
     @property
@@ -50,20 +50,30 @@ class RowFilter:
         )"""
 
     def apply(self) -> None:
-        """The filter, then one row per key, then the deletions."""
+        """The filter, then the order of changes, then one row per key, then the deletions."""
         table = self._table
+        is_deletion = f"{enclosed(table.delete_when)} IS TRUE" if table.delete_when else "false"
         if table.filter:
-            self.take("filter", f"{enclosed(table.filter)} IS NOT TRUE")
-        if self._staged.repeated_keys:
+            # A deletion needs only its key, so the values that it lacks do not keep it from passing.
+            named = [n for n in table.columns if re.search(rf"(?i)(?<!\w){re.escape(n)}(?!\w)", table.filter)]
+            lacks = " OR ".join(f"{quote(name)} IS NULL" for name in named) or "false"
+            self.take("filter", f"{enclosed(table.filter)} IS NOT TRUE AND NOT ({is_deletion} AND ({lacks}))")
+        for name, option in {table.sequence: "sequence", table.dated_by: "history.valid_from"}.items():
+            if name:
+                reason = literal(f"it is empty, and '{option}' needs a value")
+                self.take("reject", f"{quote(name)} IS NULL AND NOT {is_deletion}", name, reason)
+        if table.sequence:
+            self._take_outdated(quote(table.sequence))
+        if self.staged.repeated_keys:
             self._take_duplicates()
         if table.delete_when:
             self.take("tombstone", enclosed(table.delete_when))
 
     def take(
         self, disposition: Disposition, condition: str, column: str | None = None, reason: str = "NULL"
-    ) -> None:
-        """`condition` and `reason` are SQL over a row, which bears its table's name."""
-        self._note(
+    ) -> int:
+        """Returns how many rows it took. `condition` and `reason` are SQL over a row, aliased as its table."""
+        return self._note(
             disposition,
             f"SELECT _part, _line, '{disposition}', {literal(column)}, {reason} "
             f"FROM {self.rows} AS {self.alias} WHERE {condition}",
@@ -74,14 +84,44 @@ class RowFilter:
             buffer.select_rejects(
                 self._session,
                 f"""
-                SELECT ({literal(self._staged.files)})[_part], _line, _column, _reason,
+                SELECT ({literal(self.staged.files)})[_part], _line, _column, _reason,
                        (SELECT row_to_json(_r) FROM (SELECT {listed(self._table.columns, "_x")}) AS _r)
                 FROM {self.taken("reject")} AS _x ORDER BY _part, _line
                 """,
             )
 
+    def _take_outdated(self, sequence: str) -> None:
+        """Takes the rows that are older than their key's last change, be that stored or in this delivery."""
+        identity, row = self._table.identity, self.alias
+        stored = f"SELECT FROM {self._names.sequence} AS _q WHERE {joined(identity, '_q', row)}"
+        self.take("duplicate", f"EXISTS ({stored} AND _q._sequence > {row}.{sequence})")
+        if self.staged.repeated_keys:
+            self._take_repeated(identity, f"_s.{sequence} < max(_s.{sequence}) OVER same")
+
+    def _take_repeated(self, partition: tuple[str, ...], condition: str) -> None:
+        """Takes rows as duplicates by a condition over the window `same`."""
+        self._note(
+            "duplicate",
+            f"""
+            SELECT _part, _line, 'duplicate', NULL, NULL FROM (
+                SELECT _part, _line, {condition} AS _loses FROM {self._repeated}
+                WINDOW same AS (PARTITION BY {listed(partition, "_s")})
+            ) AS _s WHERE _loses
+            """,
+        )
+
+    @property
+    def _repeated(self) -> str:
+        """The rows `_s` whose key came more than once."""
+        same_key = joined(self._table.key, "_k", "_s")
+        return f"{self.rows} AS _s JOIN {self._names.noted_keys} AS _k ON {same_key} AND _k._repeated"
+
     def _take_duplicates(self) -> None:
-        key, rule = self._table.key, self._table.duplicates
+        table, key, rule = self._table, self._table.identity, self._table.duplicates
+        if table.dated_by and table.delete_when:
+            # A deletion without a time gives way to any later line with its key.
+            is_followed = "row_number() OVER (same ORDER BY _part DESC, _line DESC) > 1"
+            self._take_repeated(table.key, f"_s.{quote(table.dated_by)} IS NULL AND {is_followed}")
         direction = "ASC" if rule.keep == "first" else "DESC"
         order = ", ".join(
             f"_s.{quote(name)} {direction} NULLS LAST" for name in (*rule.order_by, "_part", "_line")
@@ -89,8 +129,7 @@ class RowFilter:
         ranked = f"""(
             SELECT _part, _line, concat_ws(', ', {listed(key, "_s")}) AS _key,
                    row_number() OVER (same_key ORDER BY {order}) AS _rank, count(*) OVER same_key AS _copies
-            FROM {self.rows} AS _s
-            JOIN {self._names.noted_keys} AS _k ON {joined(key, "_k", "_s")} AND _k._repeated
+            FROM {self._repeated}
             WINDOW same_key AS (PARTITION BY {listed(key, "_s")})
         ) AS ranked"""
         if rule.keep == "fail":
@@ -111,15 +150,16 @@ class RowFilter:
             f"SELECT _key, _part, _line FROM {ranked} WHERE _copies > 1 ORDER BY 1, 2, 3 LIMIT 2"
         )
         if same_key:
-            places = " and ".join(f"{self._staged.files[part - 1]}:{line}" for _, part, line in same_key)
+            places = " and ".join(f"{self.staged.files[part - 1]}:{line}" for _, part, line in same_key)
             raise DeliveryError(
                 f"the key {same_key[0][0]} came twice with different values, at {places}, and 'duplicates' says "
                 "'keep: fail'. Get a repaired file, or keep the 'last' or 'first' row."
             )
 
-    def _note(self, disposition: Disposition, query: str) -> None:
-        self._dispositions = self._dispositions or scratch_table(self._session, "dispositions", _DISPOSITIONS)
-        taken = self._session.run(f"INSERT INTO {self._dispositions} {query}", day=self._day)
+    def _note(self, disposition: Disposition, query: str) -> int:
+        self._dispositions = self._dispositions or scratch_table(self._session, "dispositions", _COLUMNS)
+        taken = self._raw.run(f"INSERT INTO {self._dispositions} {query}")
         self.counts[disposition] += taken
         if taken > 100:
             self._session.run(f"ANALYZE {self._dispositions} (_part, _line, _disposition)")
+        return taken

@@ -1,167 +1,139 @@
-"""Follows changes of the spec: what applies by itself, and what needs a rebuild."""
+"""Follows changes of a table's spec: what is applied by itself, and what needs a rebuild."""
 
 import time
 from dataclasses import asdict, dataclass, field
-from datetime import date, timedelta
+from datetime import date
+from typing import Any
 
+from kms_pipeline.spec.calendar import Hour, first_day
 from kms_pipeline.spec.errors import KmsError, TransientError
-from kms_pipeline.spec.relations import Relation, Relations, quote
-from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.sql.catalog import (
-    Changes,
-    Columns,
-    Layout,
-    create,
-    extend,
-    holds,
-    reshape,
-    stored_columns,
-)
-from kms_pipeline.sql.layouts import derived_layouts, raw_layouts, stage_layouts, surrogate_layout
+from kms_pipeline.spec.relations import Relation, Relations
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.sql.catalog import Changes, create, extend, missing_lookups, reshape, stored_columns
+from kms_pipeline.sql.layouts import IS_REAL, number_layouts, raw_layouts, stage_layouts
 from kms_pipeline.sql.session import LockedError, Session, StatementError
+from kms_pipeline.state import shapes as stored
 from kms_pipeline.state.log import newest_loaded
-from kms_pipeline.state.shapes import (
-    forgetting_staged,
-    newest_ever_loaded,
-    newest_of_topic,
-    read_shape,
-    storing_shape,
-)
+from kms_pipeline.tables.numbers import remapping
+from kms_pipeline.tables.user_objects import take_out
 
 _LOCK_TIMEOUT = "1s"  # Other readers queue behind a waiting ALTER for this long.
 _LOCK_TRIES = 4
 
 
+class NameTaken(str):
+    """The problem that one of our names belongs to someone else's table. A rebuild must not empty that."""
+
+    @classmethod
+    def by(cls, relation: Relation) -> "NameTaken":
+        return cls(
+            f"{relation.label} already exists, and kms did not create it. A later release will take over such "
+            "a table with 'kms adopt'. For now, rename it "
+            f"(ALTER TABLE {relation.label} RENAME TO {relation.name[:59]}_old) or the table in the spec. "
+            "To carry its rows over, export them as the first delivery."
+        )
+
+
 class ShapeError(KmsError):
-    """A table that takes no more days until it is rebuilt."""
+    """A table takes no more periods until it is rebuilt, or until its name is free."""
 
     def __init__(self, workflow: Workflow, problems: list[str]) -> None:
-        path = f"{workflow.topic.name}/{Relations.of(workflow).name}"
+        path = _path(workflow)
         super().__init__(
-            f"{path} does not fit its spec: {'; '.join(dict.fromkeys(problems))}. "
+            next((f"{path} cannot load: {one}" for one in problems if isinstance(one, NameTaken)), None)
+            or f"{path} does not fit its spec: {'; '.join(dict.fromkeys(problems))}. "
             f"Change the spec back, or load it all again with: kms rebuild {path} --yes"
         )
 
 
 @dataclass(frozen=True)
 class Shape:
-    """What the catalog cannot tell about a table."""
+    """What the catalog cannot tell about a table. It is stored, so a new field needs a default."""
 
     key: list[str]
     history: bool
     computed: list[str]
     """Columns whose values only a replay can give to stored rows."""
     columns: dict[str, str | None] = field(default_factory=dict)
-    """For a column that joined a loaded table, the first day whose files must have it."""
+    """For a column that joined a loaded table, the first period whose files must have it."""
+    references: dict[str, list[Any]] | None = None
+    """What each referring column points to. It is None in a shape from before this was recorded."""
+    is_referenced: bool = False
+    options: dict[str, str] = field(default_factory=dict)
+    """The options that name a column, and that stored rows must have been loaded with."""
 
     def optional_on(self, day: date) -> frozenset[str]:
-        return frozenset(name for name, since in self.columns.items() if since and day.isoformat() < since)
+        return frozenset(name for name, since in self.columns.items() if since and _sortable(day) < since)
 
 
 def stored_shape(session: Session, workflow: Workflow) -> Shape | None:
-    shape = read_shape(session, workflow)
+    shape = stored.read_shape(session, workflow)
     return Shape(**shape) if shape else None
 
 
 def pending_changes(session: Session, raw: Workflow, undo_days: int) -> Changes:
     """The DDL that the next load applies to a table's stage, raw and history. It changes nothing itself."""
     old = stored_shape(session, raw)
-    new = _wanted_shape(session, raw, old)
+    if taken := _names_taken(session, raw, old):
+        return Changes(problems=taken)
+    new, layouts = _wanted_shape(session, raw, old), [*raw_layouts(raw), *number_layouts(raw)]
+    store = stored.storing_shape(raw, asdict(new))
     if old is None:
         if problem := _joins_too_late(session, raw, undo_days):
             return Changes(problems=[problem])
-        layouts = [
-            *stage_layouts(raw),
-            *raw_layouts(raw),
-            *([surrogate_layout(raw)] if raw.table.surrogate_key else []),
-        ]
-        return Changes([*(sql for layout in layouts for sql in create(layout)), _store(raw, new)])
+        return Changes(
+            [*(sql for layout in [*stage_layouts(raw), *layouts] for sql in create(layout)), store]
+        )
     changes = Changes(_restage(session, raw), _incompatible(old, new))
+    if old.is_referenced and not new.is_referenced and _has_placeholders(session, raw):
+        changes.problems.append("no table references it any more, and it holds embryos or the singleton")
     fills = {
         name: column.fallback for name, column in raw.table.columns.items() if column.fallback is not None
     }
-    for layout in [*raw_layouts(raw), *([surrogate_layout(raw)] if raw.table.surrogate_key else [])]:
+    for layout in layouts:
         more = extend(layout, stored_columns(session, layout.relation), fills)
-        changes.statements += more.statements
+        changes.statements += more.statements + missing_lookups(session, layout)
         changes.problems += more.problems
     if changes.problems and not newest_loaded(session, [raw]):
-        return Changes(reshaping(session, raw))
-    return Changes([*changes.statements, *([_store(raw, new)] if new != old else [])], changes.problems)
-
-
-def reshaping(session: Session, raw: Workflow) -> list[str]:
-    """The statements that empty a table and give it today's shape. Only the surrogate numbers stay."""
-    names, old = Relations.of(raw), stored_shape(session, raw)
-    statements = _restage(session, raw)
-    statements += _emptied(
-        session,
-        raw_layouts(raw),
-        [names.images("raw"), names.history] if old and old.history else [names.images("raw")],
-    )
-    if raw.table.surrogate_key:
-        statements += _remap(session, raw)
-    return [*statements, _store(raw, _wanted_shape(session, raw, old))]
+        emptying = [f"DELETE FROM {relation}" for relation in _existing(session, raw)]
+        return Changes([*emptying, *_reshaping(session, raw, old)])
+    return Changes([*changes.statements, *([store] if new != old else [])], changes.problems)
 
 
 def empty(session: Session, workflow: Workflow) -> None:
-    """Empties the tables of a raw, refined or `sql` workflow for a rebuild. Raw's also get today's shape."""
+    """Empties the tables of a raw, refined or `sql` workflow for a rebuild. Only surrogate numbers stay.
+
+    Raw also gets today's shape. The others get theirs when their step is prepared.
+    """
     names = Relations.of(workflow)
-    if workflow.traits.loads_delivery:
-        apply(session, reshaping(session, workflow))
-    else:
-        tables = (names.refined, names.images(workflow.kind))
-        apply(session, [f"DELETE FROM {table}" for table in tables if stored_columns(session, table)])
-
-
-def fit_derived(session: Session, workflow: Workflow, columns: Columns) -> None:
-    """Makes a refined or `sql` workflow's table take these columns. An empty table takes any shape."""
-    layouts = derived_layouts(workflow, columns)
-    stored = [stored_columns(session, layout.relation) for layout in layouts]
-    if not any(
-        found and session.rows(f"SELECT FROM {new.relation} LIMIT 1")
-        for new, found in zip(layouts, stored, strict=True)
-    ):
-        apply(session, [sql for layout in layouts for sql in reshape(session, layout)])
+    if workflow.traits.is_derived:
+        refuse_foreign(workflow, stored_columns(session, names.refined))
+        for relation in (names.refined, names.images(workflow.kind)):
+            if stored_columns(session, relation):
+                take_out(session, relation, "true")
         return
-    for name, type_ in columns.items():
-        # A function's column that has been null so far had to be given some type.
-        if not holds(stored[0].get(name, type_), type_) and all(
-            not session.rows(f"SELECT FROM {new.relation} WHERE {quote(name)} IS NOT NULL LIMIT 1")
-            for new in layouts
-        ):
-            apply(
-                session,
-                [
-                    f"ALTER TABLE {new.relation} ALTER {quote(name)} TYPE {type_} USING NULL"
-                    for new in layouts
-                ],
-            )
-            stored = [found | {name: type_} for found in stored]
-    changes = [extend(new, found, {}, derived=True) for new, found in zip(layouts, stored, strict=True)]
-    if changes[0].problems:
-        raise ShapeError(workflow, changes[0].problems)
-    apply(session, [sql for change in changes for sql in change.statements])
+    old = stored_shape(session, workflow)
+    if taken := _names_taken(session, workflow, old):
+        raise ShapeError(workflow, taken)
+    for relation in _existing(session, workflow):
+        take_out(session, relation, "true")
+    apply(session, _reshaping(session, workflow, old))
 
 
-def _emptied(session: Session, layouts: list[Layout], spare: list[Relation]) -> list[str]:
-    """Empties and reshapes these tables, and drops the spare ones that are not among them."""
-    wanted = {layout.relation for layout in layouts}
-    statements = [f"DROP TABLE IF EXISTS {relation}" for relation in spare if relation not in wanted]
-    for layout in layouts:
-        if stored_columns(session, layout.relation):
-            statements.append(f"DELETE FROM {layout.relation}")
-        statements += reshape(session, layout)
-    return statements
+def refuse_foreign(derived: Workflow, columns: dict[str, str]) -> None:
+    """Raises if the stored table with these columns is not one that the workflow has created."""
+    if columns and "_run_id" not in columns:
+        raise ShapeError(derived, [NameTaken.by(Relations.of(derived).refined)])
 
 
 def apply(session: Session, statements: list[str]) -> None:
-    """All or nothing, and without holding readers up for long."""
+    """Runs all of the statements or none, without holding readers up for long."""
     for tries_left in reversed(range(_LOCK_TRIES if statements else 0)):
         try:
             with session.transaction():
                 session.run(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
                 session.run(";\n".join(statements))
-                session.run("SET LOCAL lock_timeout = DEFAULT")
+                session.run("SET LOCAL lock_timeout = 0")
             return
         except LockedError:
             if not tries_left:
@@ -172,63 +144,141 @@ def apply(session: Session, statements: list[str]) -> None:
         except StatementError as error:
             if "depends on" not in str(error):
                 raise
-            raise KmsError(f"{error}. Drop that view, run this again, and create the view anew.") from None
+            what = "view" if "view" in str(error) else "object"
+            raise KmsError(
+                f"{error}. Drop that {what}, run this again, and create the {what} anew."
+            ) from None
+
+
+def loaded_under_another_spec(session: Session, graph: Graph) -> list[str]:
+    """A sentence for each table that may differ from a clean load, because its spec has changed since."""
+    workflows = [workflow for workflow in graph.values() if workflow.enabled and _accumulates(workflow)]
+    counts = stored.periods_with_other_fingerprint(session, workflows) if workflows else {}
+    return [
+        f"{graph.topic.name}/{workflow.name} has loaded {count:,} {graph.topic.every}{'s' * (count > 1)} "
+        f"under an earlier spec. {_to_apply(workflow)}"
+        for workflow in workflows
+        if (count := counts.get(workflow.name))
+    ]
+
+
+def note_on_changed_spec(session: Session, workflow: Workflow, day: date) -> str | None:
+    """What a step has to say if it is the first under a changed spec."""
+    last = stored.last_fingerprint(session, workflow, day) if _accumulates(workflow) else None
+    if not last or last[1] in (None, workflow.fingerprint):
+        return None
+    label = workflow.topic.calendar.label(last[0])
+    return f"The spec has changed, and the rows up to {label} stay as they were loaded. {_to_apply(workflow)}"
+
+
+def _accumulates(workflow: Workflow) -> bool:
+    """Whether its table keeps rows that earlier periods have made. Others are worked out whole again."""
+    return workflow.is_undoable and (workflow.is_layer or not workflow.key)
+
+
+def _to_apply(workflow: Workflow) -> str:
+    return f"To apply today's spec to all: kms rebuild {_path(workflow)} --yes"
+
+
+def _path(workflow: Workflow) -> str:
+    return f"{workflow.topic.name}/{Relations.of(workflow).name}"
+
+
+def _sortable(day: date) -> str:
+    return f"{first_day(day)}{f'#{day.number:02}' if isinstance(day, Hour) else ''}"
+
+
+def _existing(session: Session, raw: Workflow) -> list[Relation]:
+    return [layout.relation for layout in raw_layouts(raw) if stored_columns(session, layout.relation)]
+
+
+def _has_placeholders(session: Session, raw: Workflow) -> bool:
+    return bool(session.rows(f"SELECT FROM {Relations.of(raw).raw} WHERE NOT ({IS_REAL}) LIMIT 1"))
+
+
+def _names_taken(session: Session, raw: Workflow, old: Shape | None) -> list[str]:
+    names = Relations.of(raw)
+    new = [] if old else [names.raw, names.stage]
+    new += [names.history] if raw.table.history and not (old and old.history) else []
+    taken = [relation for relation in new if stored_columns(session, relation)]
+    if not old and raw.table.refined and (columns := stored_columns(session, names.refined)):
+        taken += [names.refined] * ("_run_id" not in columns)
+    return [NameTaken.by(relation) for relation in taken]
+
+
+def _reshaping(session: Session, raw: Workflow, old: Shape | None) -> list[str]:
+    """The statements that give emptied tables today's shape."""
+    names, layouts = Relations.of(raw), raw_layouts(raw)
+    spare = [names.deletions, names.sequence, *map(names.images, ("raw", "hist", "deletions", "sequence"))]
+    spare += [names.history] if old and old.history else []
+    wanted = {layout.relation for layout in layouts}
+    return [
+        *_restage(session, raw),
+        *(f"DROP TABLE IF EXISTS {relation}" for relation in spare if relation not in wanted),
+        *(sql for layout in layouts for sql in reshape(session, layout)),
+        *(sql for layout in number_layouts(raw) for sql in remapping(session, layout)),
+        stored.storing_shape(raw, asdict(_wanted_shape(session, raw, old))),
+    ]
 
 
 def _wanted_shape(session: Session, raw: Workflow, old: Shape | None) -> Shape:
-    table = raw.table
-    known = old.columns if old else dict.fromkeys(table.columns)
-    since: str | None = None
-    if not known.keys() >= table.columns.keys():
-        newest = newest_ever_loaded(session, raw)
-        since = str(raw.topic.calendar.next(newest)) if newest else None
-    computed = [name for name in table.raw_columns if name not in table.columns or table.columns[name].value]
+    table, since = raw.table, None
+    known: dict[str, str | None] = old.columns if old else dict.fromkeys(table.columns)
+    if not known.keys() >= table.columns.keys() and (newest := stored.newest_ever_loaded(session, raw)):
+        since = _sortable(raw.topic.calendar.next(newest))
+    options = {
+        "history.valid_from": table.dated_by,
+        "history.version_key": table.version_key,
+        "sequence": table.sequence,
+    }
     return Shape(
-        list(table.key), table.history, computed, {name: known.get(name, since) for name in table.columns}
+        list(table.key),
+        bool(table.history),
+        [name for name in table.raw_columns if name not in table.columns or table.columns[name].value],
+        {name: known.get(name, since) for name in table.columns},
+        {name: [one.table, list(one.with_), one.as_, one.at] for name, one in table.references.items()},
+        raw.topic.is_referenced(raw.subtopic),
+        {option: column for option, column in options.items() if column},
     )
 
 
 def _incompatible(old: Shape, new: Shape) -> list[str]:
-    problems = [
+    problems = []
+    if set(old.key) != set(new.key):
+        problems.append(f"the key was [{', '.join(old.key)}] and is now [{', '.join(new.key)}]")
+    if old.references is not None and new.references is not None:
+        for name in sorted(old.references.keys() | new.references.keys()):
+            before, now = old.references.get(name), new.references.get(name)
+            # A column that joins or leaves together with its reference has no stored values to look up.
+            if before != now and name in old.columns and name in new.columns:
+                change = "has changed" if before and now else "is new" if now else "is gone"
+                problems.append(
+                    f"'references' on '{name}' {change}, and the stored rows were loaded otherwise"
+                )
+    problems += [
         f"the new column '{name}' needs a value in the stored rows"
         for name in new.computed
         if name not in old.computed
     ]
-    if set(old.key) != set(new.key):
-        problems.insert(0, f"the key was [{', '.join(old.key)}] and is now [{', '.join(new.key)}]")
     if old.history != new.history:
         problems.append(f"'history' was {'on' if old.history else 'off'}")
+    for option in sorted(old.options.keys() | new.options.keys()):
+        if (was := old.options.get(option)) != new.options.get(option):
+            problems.append(f"'{option}' was {f'the column {was}' if was else 'not set'}")
     return problems
 
 
 def _joins_too_late(session: Session, raw: Workflow, undo_days: int) -> str | None:
-    newest = newest_of_topic(session, raw)
-    if not raw.enabled or not newest or raw.start >= (earliest := newest - timedelta(days=undo_days)):
+    newest, calendar = stored.newest_of_topic(session, raw.topic), raw.topic.calendar
+    if not raw.enabled or not newest or raw.start >= (earliest := calendar.undo_limit(newest, undo_days)):
         return None
     return (
-        f"it joins a topic that is loaded up to {newest}, so without a rebuild "
-        f"it needs a 'start' within undo_days, on {earliest} or later"
+        f"it joins a topic that is loaded up to {calendar.label(newest)}, so without a rebuild "
+        f"it needs a 'start' within undo_days, on {calendar.label(earliest)} or later"
     )
 
 
 def _restage(session: Session, raw: Workflow) -> list[str]:
     layouts = [new for new in stage_layouts(raw) if stored_columns(session, new.relation) != new.columns]
     statements = [sql for new in layouts for sql in (f"DROP TABLE IF EXISTS {new.relation}", *create(new))]
-    return [*statements, forgetting_staged(raw)] if statements else []
-
-
-def _remap(session: Session, raw: Workflow) -> list[str]:
-    """The map of surrogate numbers follows the key's types. Another key starts a new map."""
-    layout = surrogate_layout(raw)
-    stored = stored_columns(session, layout.relation)
-    if stored.keys() != layout.columns.keys():
-        return [f"DROP TABLE IF EXISTS {layout.relation}", *create(layout)]
-    return [
-        f"ALTER TABLE {layout.relation} ALTER COLUMN {quote(name)} TYPE {type_} USING {quote(name)}::text::{type_}"
-        for name, type_ in layout.columns.items()
-        if stored[name] != type_
-    ]
-
-
-def _store(raw: Workflow, shape: Shape) -> str:
-    return storing_shape(raw, asdict(shape))
+    return [*statements, stored.forgetting_staged(raw)] if statements else []

@@ -1,27 +1,29 @@
-"""A raw or refined table as the target of one day's rows. Each change keeps its before-image.
+"""A table as the target of one period's rows. Each change keeps its before-image.
 
-An insert needs no image: a row that a day has written carries that day in `_data_date`.
+An insert needs no image, because a row says which period has written it.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
+from typing import Any
 
-from kms_pipeline.spec.relations import Relation, Relations, joined, listed, quote, relation_of
+from kms_pipeline.spec.relations import Relation, joined, listed, quote
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.sql.catalog import scratch_table, stored_columns
-from kms_pipeline.sql.layouts import IS_REAL, STAMPS
+from kms_pipeline.sql.catalog import Columns, scratch_table, stored_columns
+from kms_pipeline.sql.layouts import IS_REAL, Tracked, load_columns, main_table, period_column
 from kms_pipeline.sql.session import Session
 from kms_pipeline.sql.values import literal
 from kms_pipeline.state.metrics import Metrics, logged_rows
+from kms_pipeline.tables.user_objects import suppressed, triggers_of
 
-STAMP_COLUMNS = listed(STAMPS)
-STAMP_VALUES = ":day, :run_id, now()"
+_LOAD_VALUES = {"_data_date": ":day", "_period_start": ":period", "_run_id": ":run_id", "_loaded_at": "now()"}
 
 
 @dataclass
 class Counts:
-    """Of delivered rows: embryos and the singleton are left out."""
+    """They count delivered rows. Embryos and the singleton are left out."""
 
     insert: int = 0
     update: int = 0
@@ -31,18 +33,47 @@ class Counts:
 
 class Target:
     def __init__(
-        self, session: Session, workflow: Workflow, day: date, run_id: str, *, undone: bool = False
+        self,
+        session: Session,
+        workflow: Workflow,
+        day: date,
+        run_id: str,
+        *,
+        undone: bool = False,
+        table: Tracked | None = None,
     ) -> None:
-        """`undone` says that this transaction has undone later days."""
-        relation = relation_of(workflow)
-        assert relation
+        """`undone` says that this transaction has undone later periods. `table` defaults to the workflow's own."""
+        table = table or main_table(workflow)
         self.session, self.workflow, self.day, self.run_id = session, workflow, day, run_id
-        self.relation, self.undone = relation, undone
-        self.key = workflow.table.key if workflow.is_layer else ()
-        self.images = Relations.of(workflow).images(workflow.kind)
-        self.columns = stored_columns(session, relation)
+        self.relation, self.images, self.key, self.undone = table.relation, table.images, table.key, undone
+        self.columns = stored_columns(session, self.relation)
         self.has_embryos = "_embryo" in self.columns
         self.counts = Counts()
+        self.parameters = {**workflow.topic.calendar.parameters(day), "run_id": run_id}
+        self.load_values = {name: _LOAD_VALUES[name] for name in load_columns(workflow.topic)}
+        self.is_written = f"{period_column(workflow.topic)} = :period"
+        """The condition that this period has written a row."""
+        self._load_columns, self._load_values = listed(self.load_values), ", ".join(self.load_values.values())
+
+    def beside(self, table: Tracked) -> "Target":
+        """Another table that the same step writes."""
+        return Target(self.session, self.workflow, self.day, self.run_id, undone=self.undone, table=table)
+
+    def run(self, sql: str) -> int:
+        """Runs a statement in which `:day`, `:start`, `:end` and `:period` stand for this period."""
+        return self.session.run(sql, **self.parameters)
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.session.rows(sql, **self.parameters)
+
+    def value(self, sql: str) -> Any:
+        return self.session.value(sql, **self.parameters)
+
+    def gather(self, name: str, columns: Columns, query: str) -> str:
+        """Runs a query once, into a temporary table whose size the planner knows."""
+        rows = scratch_table(self.session, name, columns)
+        self.run(f"INSERT INTO {rows} {query}; SET LOCAL default_statistics_target = 5; ANALYZE {rows}")
+        return str(rows)
 
     def is_real(self, alias: str) -> str:
         """The condition that a row is neither an embryo nor the singleton."""
@@ -50,20 +81,21 @@ class Target:
 
     def append(self, rows: str, values: Mapping[str, str], joins: str = "") -> None:
         """For a table without a key. `values` are the columns' expressions over the rows, which are `_s`."""
-        self.counts.insert += self.session.run(
+        wanted = self.value(f"SELECT count(*) FROM {rows} AS _s") if self._has_triggers else 0
+        inserted = self.run(
             f"""
-            INSERT INTO {self.relation} ({listed(values)}, {STAMP_COLUMNS})
-            SELECT {", ".join(values.values())}, {STAMP_VALUES} FROM {rows} AS _s {joins}
-            """,
-            day=self.day,
-            run_id=self.run_id,
+            INSERT INTO {self.relation} ({listed(values)}, {self._load_columns})
+            SELECT {", ".join(values.values())}, {self._load_values} FROM {rows} AS _s {joins}
+            """
         )
+        self.counts.insert += inserted
+        self._check(wanted - inserted, "inserted")
 
     def upsert(self, rows: str, values: Mapping[str, str], joins: str = "", *, ordered: bool = False) -> None:
         """Inserts new keys and updates rows that differ.
 
-        `rows` has one row per key. `values` are the columns' expressions over a row `_s`, its stored
-        twin `_t` and whatever `joins` adds. Plain inserts in key order are what makes this quick:
+        `rows` has one row per key. `values` are the columns' expressions over a row `_s`, the stored
+        row `_t` with its key, and whatever `joins` adds. Plain inserts in key order are what makes this quick:
         nobody else writes while the group's lock is held, so they need not look for conflicts.
         Rows that come `ordered`, or nearly so, are spared the sort.
         """
@@ -73,11 +105,30 @@ class Target:
         # Most new keys come after all stored ones, and need no look at the table. IS TRUE keeps the planner
         # from finding the others through an index on the key, which would read every stored row.
         within = f"(({listed(self.key)}) <= ({self._last_key(rows)}))"
-        self._merge(f"(SELECT * FROM {rows} AS _s WHERE {within} IS TRUE {order})", values, joins)
+        self._merge(
+            f"(SELECT * FROM {rows} AS _s WHERE {within} IS TRUE {order})", values, joins, self.counts
+        )
         self._insert(f"(SELECT * FROM {rows} AS _s WHERE {within} IS NOT TRUE {order})", values, joins)
+        if self._has_triggers:
+            missing = f"SELECT count(*) FROM {rows} AS _t WHERE NOT {self.among(str(self.relation))}"
+            self._check(self.value(missing), "inserted")
+
+    def update(self, rows: str, values: Mapping[str, str]) -> None:
+        """Changes some columns of stored rows, which `rows` names by their keys. It leaves the counts alone."""
+        own = as_delivered(self.key) | ({"_embryo": "_t._embryo"} if self.has_embryos else {})
+        self._merge(rows, {**own, **values}, "", Counts())
+
+    @cached_property
+    def _has_triggers(self) -> bool:
+        """Only then can a statement leave out a row, so only then is the time for a second count spent."""
+        return bool(triggers_of(self.session, self.relation))
+
+    def _check(self, missing: int, verb: str) -> None:
+        if missing > 0:
+            raise suppressed(self.session, self.relation, missing, verb)
 
     def _last_key(self, rows: str) -> str:
-        """As SQL: a stored key that none of the rows with a stored twin comes after, or nulls."""
+        """As SQL: a stored key that comes at or after each of the rows' keys that is stored, or nulls."""
         key, descending = listed(self.key), ", ".join(f"{quote(name)} DESC" for name in self.key)
         # After an undo an index ends in dead keys, which each day of the replay would pass again. So the
         # search starts at the rows' own last key, and OFFSET 0 keeps that from being sought in raw's index.
@@ -85,12 +136,11 @@ class Target:
             f"SELECT {key} FROM (SELECT {key} FROM {rows} AS _s OFFSET 0) AS _s ORDER BY {descending} LIMIT 1"
         )
         reach = f"WHERE ({key}) <= ({own})"
-        last = self.session.rows(
+        last = self.rows(
             f"""
             SELECT {", ".join(f"{quote(name)}::text" for name in self.key)}
             FROM (SELECT {key} FROM {self.relation} {reach * self.undone} ORDER BY {descending} LIMIT 1) AS _t
-            """,
-            day=self.day,
+            """
         )
         texts = last[0] if last else [None] * len(self.key)
         return ", ".join(
@@ -99,24 +149,24 @@ class Target:
 
     def _insert(self, rows: str, values: Mapping[str, str], joins: str) -> None:
         insert = f"""
-            INSERT INTO {self.relation} ({listed(values)}, {STAMP_COLUMNS})
-            SELECT {", ".join(values.values())}, {STAMP_VALUES}
+            INSERT INTO {self.relation} ({listed(values)}, {self._load_columns})
+            SELECT {", ".join(values.values())}, {self._load_values}
             FROM {rows} AS _s LEFT JOIN {self.relation} AS _t ON false {joins}
         """
         if self.has_embryos:
             count = f"WITH _new AS ({insert} RETURNING _embryo) SELECT count(*) FROM _new WHERE NOT _embryo"
-            self.counts.insert += self.session.value(count, day=self.day, run_id=self.run_id)
+            self.counts.insert += self.value(count)
         else:
-            self.counts.insert += self.session.run(insert, day=self.day, run_id=self.run_id)
+            self.counts.insert += self.run(insert)
 
-    def _merge(self, rows: str, values: Mapping[str, str], joins: str) -> None:
+    def _merge(self, rows: str, values: Mapping[str, str], joins: str, counts: Counts) -> None:
         """One probe of the key's index per row. OFFSET 0 keeps the planner from reading the whole table instead."""
         changing = [name for name in values if name not in self.key]
         differs = " OR ".join(f"_t.{quote(name)} IS DISTINCT FROM {values[name]}" for name in changing)
         updates = scratch_table(
             self.session, "updates", {name: self.columns[name] for name in values} | {"_tid": "tid"}
         )
-        [(inserted, updated, unchanged, deleted, differing)] = self.session.rows(
+        [(inserted, updated, unchanged, deleted, differing)] = self.rows(
             f"""
             WITH _paired AS MATERIALIZED (
                 SELECT {", ".join(f"{value} AS {quote(name)}" for name, value in values.items())},
@@ -131,12 +181,12 @@ class Target:
                 {joins}
             ), _imaged AS (
                 INSERT INTO {self.images} ({listed(self.columns)}, _changed_on, _deleted)
-                SELECT (_old).*, :day, false FROM _paired WHERE _old IS DISTINCT FROM NULL
+                SELECT (_old).*, :period, false FROM _paired WHERE _old IS DISTINCT FROM NULL
             ), _noted AS (
                 INSERT INTO {updates} SELECT {listed(values)}, _tid FROM _paired WHERE _old IS DISTINCT FROM NULL
             ), _inserted AS (
-                INSERT INTO {self.relation} ({listed(values)}, {STAMP_COLUMNS})
-                SELECT {listed(values)}, {STAMP_VALUES} FROM _paired WHERE _tid IS NULL
+                INSERT INTO {self.relation} ({listed(values)}, {self._load_columns})
+                SELECT {listed(values)}, {self._load_values} FROM _paired WHERE _tid IS NULL
             )
             SELECT count(*) FILTER (WHERE {self.is_real("_p")} AND NOT _was_real),
                    count(*) FILTER (WHERE {self.is_real("_p")} AND _was_real AND _old IS DISTINCT FROM NULL),
@@ -144,44 +194,43 @@ class Target:
                    count(*) FILTER (WHERE _was_real AND NOT ({self.is_real("_p")})),
                    count(_old)
             FROM _paired AS _p
-            """,
-            day=self.day,
-            run_id=self.run_id,
+            """
         )
-        self.counts.insert += inserted
-        self.counts.update += updated
-        self.counts.unchanged += unchanged
-        self.counts.delete += deleted
+        counts.insert += inserted
+        counts.update += updated
+        counts.unchanged += unchanged
+        counts.delete += deleted
         if differing:
-            self._update(updates, changing)
+            self._check(differing - self._update(updates, changing), "updated")
 
-    def _update(self, updates: Relation, changing: list[str]) -> None:
-        """By the rows' addresses. Any join but a loop over them would read the whole table."""
+    def _update(self, updates: Relation, changing: list[str]) -> int:
+        """Finds the rows by their addresses. Any join but a loop over them would read the whole table."""
         assigned = "".join(f"{quote(name)} = _u.{quote(name)}, " for name in changing)
         with self.session.planning_without("hashjoin", "mergejoin", "material"):
-            self.session.run(
+            return self.run(
                 f"""
-                UPDATE {self.relation} AS _t SET {assigned} ({STAMP_COLUMNS}) = ({STAMP_VALUES})
+                UPDATE {self.relation} AS _t SET {assigned} ({self._load_columns}) = ({self._load_values})
                 FROM {updates} AS _u WHERE _t.ctid = _u._tid AND {joined(self.key, "_t", "_u")}
-                """,
-                day=self.day,
-                run_id=self.run_id,
+                """
             )
 
     def delete(self, condition: str) -> None:
         """Deletes the rows `_t` that meet the condition."""
-        self.counts.delete += self.session.value(
+        self.counts.delete += self.value(
             f"""
             WITH _gone AS (
                 DELETE FROM {self.relation} AS _t WHERE {condition} RETURNING _t.*
             ), _imaged AS (
                 INSERT INTO {self.images} ({listed(self.columns)}, _changed_on, _deleted)
-                SELECT *, :day, true FROM _gone
+                SELECT *, :period, true FROM _gone
             )
             SELECT count(*) FROM _gone AS _t WHERE {self.is_real("_t")}
-            """,
-            day=self.day,
+            """
         )
+        if self._has_triggers:
+            self._check(
+                self.value(f"SELECT count(*) FROM {self.relation} AS _t WHERE {condition}"), "deleted"
+            )
 
     def among(self, keys: str) -> str:
         """The condition that the key of a row `_t` is among these."""
@@ -204,10 +253,11 @@ class Target:
         return {f"{self.workflow.kind}_size_bytes": size}
 
     def refresh_statistics(self) -> None:
-        """A day that the planner has never seen counts as one row, and plans for one row can take hours."""
+        """A period that the planner has never seen counts as one row, and plans for one row can take hours."""
         if self.counts.insert + self.counts.update > 1000:
-            self.session.run(
-                f"SET LOCAL default_statistics_target = 10; ANALYZE (SKIP_LOCKED) {self.relation} (_data_date)"
+            self.run(
+                f"SET LOCAL default_statistics_target = 10; "
+                f"ANALYZE (SKIP_LOCKED) {self.relation} ({period_column(self.workflow.topic)})"
             )
 
 

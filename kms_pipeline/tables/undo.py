@@ -1,48 +1,71 @@
-"""Takes a table back to the start of a day, in one pass, without locking its readers out."""
+"""Takes a table back to the start of a period, in one pass, without locking its readers out."""
 
 from collections.abc import Mapping
 from datetime import date
 
-from kms_pipeline.spec.relations import Relations, listed
+from kms_pipeline.spec.relations import listed
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import stored_columns
+from kms_pipeline.sql.layouts import main_table, period_column, tracked_tables
 from kms_pipeline.sql.session import Session
+from kms_pipeline.sql.values import literal
 from kms_pipeline.tables.history import undo_history
 from kms_pipeline.tables.target import Target
+from kms_pipeline.tables.user_objects import allow_deletes, suppressed, take_out
 
 
 def undo(session: Session, first_days: Mapping[Workflow, date]) -> None:
-    """Undoes each of a group's workflows from its day on."""
+    """Undoes each of a group's workflows from its period on."""
     for workflow, first in first_days.items():
-        table = Target(session, workflow, first, "")
-        if not table.columns:
-            continue
-        undone = "_data_date >= :day"
-        makers = workflow.topic.embryo_makers(workflow.subtopic) if workflow.traits.loads_delivery else []
-        if makers:
-            # An embryo is the work of the tables that refer to it, which come later in the day.
-            made = min(
-                day
-                for other, day in first_days.items()
-                if other.traits.loads_delivery and other.subtopic in makers
-            )
-            undone = f"_data_date >= '{made}' AND (_data_date >= :day OR _embryo IS TRUE)"
-        session.run(f"DELETE FROM {table.relation} WHERE {undone}", day=first)
-        if table.key:
-            # Of a key's undone images, only the earliest shows a row that an undone day has not written.
-            session.run(
-                f"""
-                WITH _images AS (DELETE FROM {table.images} WHERE _changed_on >= :day RETURNING *)
-                INSERT INTO {table.relation} ({listed(table.columns)})
-                SELECT {listed(table.columns)} FROM _images WHERE NOT ({undone})
-                """,
-                day=first,
-            )
-        if workflow.traits.loads_delivery and workflow.table.history:
-            undo_history(session, workflow, first)
+        period, is_raw = period_column(workflow.topic), workflow.traits.loads_delivery
+        for tracked in tracked_tables(workflow):
+            table = Target(session, workflow, first, "", table=tracked)
+            if not table.columns:
+                continue
+            undone = f"{period} >= :period"
+            makers = workflow.topic.embryo_makers(workflow.subtopic) if is_raw else []
+            if makers and table.has_embryos:
+                # An embryo is the work of the tables that refer to it, which come later in the period.
+                made = min(
+                    day for w, day in first_days.items() if w.traits.loads_delivery and w.subtopic in makers
+                )
+                since = literal(workflow.topic.calendar.parameters(made)["period"])
+                undone = f"{period} >= {since} AND ({undone} OR _embryo IS TRUE)"
+            _restore(table, undone)
+            if (
+                is_raw
+                and tracked == main_table(workflow)
+                and workflow.table.history
+                and not workflow.table.dated_by
+            ):
+                undo_history(table)
+
+
+def _restore(table: Target, undone: str) -> None:
+    take_out(table.session, table.relation, undone, **table.parameters)
+    if not table.key or not stored_columns(table.session, table.images):
+        return
+    allow_deletes(table.session, table.images)
+    # Of a key's undone images, only the earliest shows a row that an undone period has not written.
+    missing = table.value(
+        f"""
+        WITH _images AS (
+            DELETE FROM {table.images} WHERE _changed_on >= :period RETURNING *
+        ), _restored AS (
+            INSERT INTO {table.relation} ({listed(table.columns)})
+            SELECT {listed(table.columns)} FROM _images WHERE NOT ({undone}) RETURNING true
+        )
+        SELECT count(*) - (SELECT count(*) FROM _restored) FROM _images WHERE NOT ({undone})
+        """
+    )
+    if missing:
+        raise suppressed(table.session, table.relation, missing, "restored")
 
 
 def prune_images(session: Session, workflow: Workflow, before: date) -> None:
-    images = Relations.of(workflow).images(workflow.kind)
-    if stored_columns(session, images):
-        session.run(f"DELETE FROM {images} WHERE _changed_on < :before", before=before)
+    limit = workflow.topic.calendar.parameters(before)["period"]
+    for images in (table.images for table in tracked_tables(workflow) if table.key):
+        expired = f"FROM {images} WHERE _changed_on < :limit"
+        if stored_columns(session, images) and session.rows(f"SELECT {expired} LIMIT 1", limit=limit):
+            allow_deletes(session, images)
+            session.run(f"DELETE {expired}", limit=limit)

@@ -1,0 +1,56 @@
+"""Gives the table of a refined or `sql` workflow the columns that its query or function returns."""
+
+from kms_pipeline.spec.relations import quote
+from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.sql.catalog import (
+    Columns,
+    Layout,
+    extend,
+    holds,
+    missing_lookups,
+    primary_key,
+    reshape,
+    stored_columns,
+)
+from kms_pipeline.sql.layouts import derived_layouts
+from kms_pipeline.sql.session import Session
+from kms_pipeline.tables.shapes import ShapeError, apply, refuse_foreign
+
+
+def fit_derived(session: Session, workflow: Workflow, columns: Columns) -> None:
+    """An empty table takes any shape. One with rows takes new columns and wider types."""
+    layouts = derived_layouts(workflow, columns)
+    stored = [stored_columns(session, layout.relation) for layout in layouts]
+    refuse_foreign(workflow, stored[0])
+    existing = [layout for layout, found in zip(layouts, stored, strict=True) if found]
+    if not _has_rows(session, existing, "true"):
+        apply(session, [sql for layout in layouts for sql in reshape(session, layout)])
+        return
+    if not workflow.is_layer and set(key := primary_key(session, layouts[0].relation)[1]) != set(
+        workflow.key
+    ):
+        raise ShapeError(workflow, [f"the key was [{', '.join(key)}] and is now [{', '.join(workflow.key)}]"])
+    for name, type_ in columns.items():
+        # A function's column that has been null so far had to be given some type.
+        if not holds(stored[0].get(name, type_), type_) and not _has_rows(
+            session, existing, f"{quote(name)} IS NOT NULL"
+        ):
+            apply(
+                session,
+                [
+                    f"ALTER TABLE {one.relation} ALTER {quote(name)} TYPE {type_} USING NULL"
+                    for one in existing
+                ],
+            )
+            stored = [found and found | {name: type_} for found in stored]
+    changes = [extend(new, found, {}, derived=True) for new, found in zip(layouts, stored, strict=True)]
+    if changes[0].problems:
+        raise ShapeError(workflow, changes[0].problems)
+    apply(
+        session,
+        [*(sql for change in changes for sql in change.statements), *missing_lookups(session, layouts[0])],
+    )
+
+
+def _has_rows(session: Session, layouts: list[Layout], condition: str) -> bool:
+    return any(session.rows(f"SELECT FROM {layout.relation} WHERE {condition} LIMIT 1") for layout in layouts)
