@@ -1,4 +1,4 @@
-"""Judges every day of a series in a file as the checks would have, each by the days before it."""
+"""Scores every day of a series in a file as the checks would have, each by the days before it."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from kms_pipeline.parse import read
-from kms_pipeline.quality.forecast import HISTORY_DAYS, forecast
+from kms_pipeline.quality.forecast import DAILY, forecast, periods_needed
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.quality import Sensitivity
 from kms_pipeline.spec.table import Table
@@ -26,21 +26,21 @@ class Series:
     values: "pd.Series[float]"
     """By day, in order, each day once."""
     notes: list[str]
-    """What was left out or put right."""
+    """What was left out or corrected."""
 
 
 def read_series(path: Path) -> Series:
     rows: list[tuple[date, float, int]] = []
-    faults: list[tuple[int, str]] = []
+    errors: list[tuple[int, str]] = []
     for batch in read(path, path.name, Table.model_validate(_SERIES), day=date.today(), timezone="UTC"):
-        faults += [(r.line, f"{r.column}: {r.reason}" if r.column else r.reason) for r in batch.rejects]
+        errors += [(r.line, f"{r.column}: {r.reason}" if r.column else r.reason) for r in batch.rejects]
         for row in batch.rows.to_pylist():
             if not 0 <= (value := float(row["value"])) <= _LARGEST:
-                fault = "negative" if value < 0 else "too large"
-                faults.append((row["_line"], f"value: {value:g} is {fault}, and forecasts are for counts"))
+                problem = "negative" if value < 0 else "too large"
+                errors.append((row["_line"], f"value: {value:g} is {problem}, and forecasts are for counts"))
             else:
                 rows.append((date.fromisoformat(row["date"]), value, row["_line"]))
-    notes = [f"{path.name}:{line}: left out: {reason}" for line, reason in sorted(faults)]
+    notes = [f"{path.name}:{line}: left out: {reason}" for line, reason in sorted(errors)]
     if not rows:
         raise DeliveryError("\n".join([*notes[:3], f"{path.name} has no row with a date and a value."]))
 
@@ -62,13 +62,13 @@ def backtest(
     values: "pd.Series[float]", *, sensitivity: Sensitivity = "normal", region: str | None = None
 ) -> pd.DataFrame:
     """One row a day. Days with too little history have no band, and are not flagged."""
-    series: list[tuple[date, float]] = list(zip(values.index, values, strict=True))
+    series: dict[date, float] = dict(zip(values.index, values, strict=True))
     rows = []
-    for index, (day, value) in enumerate(series):
-        history = dict(series[max(index - HISTORY_DAYS, 0) : index])
+    for day, value in series.items():
+        history = {other: series[other] for other in periods_needed(DAILY, day) if other in series}
         band = forecast(history, day, sensitivity=sensitivity, region=region)
-        judged = (
+        scored = (
             (band.expected, band.low, band.high, band.flags(value)) if band else (None, None, None, False)
         )
-        rows.append((day, value, *judged))
+        rows.append((day, value, *scored))
     return pd.DataFrame(rows, columns=["date", "value", "expected", "low", "high", "flagged"])

@@ -1,10 +1,19 @@
-"""The checks of one workflow and day, computed from the warehouse. They load nothing."""
+"""The checks of one workflow and period, computed from the warehouse. They load nothing."""
 
 from dataclasses import dataclass, field
 from datetime import date
 
-from kms_pipeline.quality.anomalies import RUNTIME, UPDATE_SHARE, describe
+from kms_pipeline.quality.anomalies import (
+    RUNTIME,
+    UPDATE_SHARE,
+    describe,
+    options_of,
+    own_metric_keys,
+    profiled_columns,
+)
+from kms_pipeline.quality.findings import explain
 from kms_pipeline.quality.limits import breaches, imbalance
+from kms_pipeline.quality.statistics import ROWS
 from kms_pipeline.spec.relations import listed, relation_of
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.catalog import stored_columns
@@ -15,21 +24,12 @@ from kms_pipeline.state.forecasts import read_scores
 from kms_pipeline.state.log import read_log
 from kms_pipeline.state.metrics import Metrics, logged_rows, read_metrics
 
-_NAMES = {
-    "stage": ("inserts", "duplicates", "rejects"),
-    "raw": ("inserts", "updates", "duplicates", "row_balance", "rejects", "runtime"),
-    "refined": ("inserts", "updates", "duplicates", "row_balance", "runtime"),
-    "sql": ("inserts", "runtime"),
-    "python": ("runtime",),
-    "command": ("runtime",),
-    "rules": (),
-}
 # The counts whose bounds and forecasts each check watches.
 _COUNTS = {
-    "inserts": ("insert", "download"),
+    "inserts": ("insert", "download", "filter", "embryo"),
     "updates": ("update", "delete"),
     "duplicates": ("duplicate",),
-    "rejects": ("reject",),
+    "rejects": ("reject", "default"),
 }
 _RAW_DISPOSITIONS = ("insert", "update", "unchanged", "duplicate", "filter", "reject", "tombstone")
 
@@ -48,8 +48,13 @@ class Check:
 
 
 def check_names(workflow: Workflow) -> list[str]:
-    optional = {"rules": workflow.rules, "expect": _watched(workflow, "expect")}
-    return [*_NAMES[workflow.kind], *(name for name, content in optional.items() if content)]
+    optional = {
+        "contents": workflow.traits.reads_source and profiled_columns(workflow),
+        "metrics": workflow.anomalies.enabled and (workflow.metrics or workflow.traits.is_external),
+        "rules": workflow.rules,
+        "expect": _watched(workflow, "expect"),
+    }
+    return [*workflow.traits.checks, *(name for name, content in optional.items() if content)]
 
 
 def run_checks(
@@ -61,7 +66,7 @@ def run_checks(
     recount: bool = False,
     failed: Metrics | None = None,
 ) -> list[Check]:
-    """For a loaded day. `recount` also compares the table as it is now with the log.
+    """For a loaded period. `recount` also compares the table as it is now with the log.
 
     For an attempt that was rolled back, `failed` is what it had measured, and only failed checks come back.
     """
@@ -73,7 +78,7 @@ def run_checks(
 def _watched(workflow: Workflow, name: str) -> list[str]:
     """A check's metrics. `expect` is for the bounds that no other check watches."""
     if name == "expect":
-        taken = {key for other in _NAMES[workflow.kind] for key in _watched(workflow, other)}
+        taken = {key for other in workflow.traits.checks for key in _watched(workflow, other)}
         return sorted(workflow.expect.keys() - taken)
     keys = [f"{workflow.kind}_{count}_count" for count in _COUNTS.get(name, ())]
     keys = [key for key in keys if key in workflow.metric_keys]
@@ -109,6 +114,8 @@ class _DayChecks:
             "duplicates": self._duplicates,
             "row_balance": self._row_balance,
             "rules": self._rules,
+            "contents": self._contents,
+            "metrics": self._own_metrics,
         }
         if name in further:
             further[name](check)
@@ -120,15 +127,31 @@ class _DayChecks:
         if key in self._breaches:
             check.faults.append(self._breaches[key])
             check.is_error |= self._workflow.expect[key].severity == "error"
+        if key not in own_metric_keys(self._workflow, self._metrics):
+            self._compare(check, key)
+
+    def _own_metrics(self, check: Check) -> None:
+        for key in own_metric_keys(self._workflow, self._metrics):
+            self._compare(check, key)
+
+    def _contents(self, check: Check) -> None:
+        check.is_error = options_of(self._workflow).hold
+        if rows := self._metrics.get(ROWS):
+            check.numbers[ROWS] = rows
+        for finding in explain(self._workflow, self._day, self._scores):
+            self._show(check, finding.keys[0])
+            check.faults.append(finding.text)
+
+    def _compare(self, check: Check, key: str) -> None:
         if band := self._scores.get(key):
-            check.numbers.setdefault(key, band.value)
-            check.numbers |= {
-                f"{key}_expected": band.expected,
-                f"{key}_low": band.low,
-                f"{key}_high": band.high,
-            }
+            self._show(check, key)
             if band.flagged:
                 check.faults.append(describe(key, band.value, band.expected, band.low, band.high))
+
+    def _show(self, check: Check, key: str) -> None:
+        band = self._scores[key]
+        check.numbers.setdefault(key, band.value)
+        check.numbers |= {f"{key}_expected": band.expected, f"{key}_low": band.low, f"{key}_high": band.high}
 
     def _count(self, name: str) -> int:
         return int(self._metrics.get(f"{self._workflow.kind}_{name}_count") or 0)
@@ -142,12 +165,12 @@ class _DayChecks:
             check.is_error |= not self._loaded
 
     def _duplicates(self, check: Check) -> None:
-        if self._workflow.kind == "raw" and (repeated := self._count("duplicate")):
+        if self._workflow.traits.loads_delivery and (repeated := self._count("duplicate")):
             check.faults.insert(
                 0, f"{repeated:,} rows came with a key that another row has, with different values"
             )
         key = listed(self._workflow.table.key)
-        if self._columns and key and self._workflow.kind != "stage":
+        if self._columns and key and not self._workflow.traits.reads_source:
             twice = self._session.value(
                 f"SELECT count(*) FROM (SELECT FROM {self._table} GROUP BY {key} HAVING count(*) > 1) AS k"
             )
@@ -164,7 +187,7 @@ class _DayChecks:
         check.numbers |= {"before": before, "inserts": inserts, "deletes": deletes, "after": after}
         if after != before + inserts - deletes:
             check.faults.append(imbalance(before, inserts, deletes, after))
-        if self._workflow.kind == "raw" and self._entry.fresh:
+        if self._workflow.traits.loads_delivery and self._entry.fresh:
             self._balance_with_stage(check)
         if self._columns:
             real = f" WHERE {IS_REAL}" * ("_embryo" in self._columns)

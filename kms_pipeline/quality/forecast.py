@@ -1,176 +1,145 @@
-"""What a metric should be on a day, judged by its own past. docs/explanation/forecasts.md explains the method."""
+"""What a metric should be in a period, given its own past. docs/explanation/forecasts.md explains the method."""
 
-from calendar import monthrange
-from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import date, timedelta
-from math import floor, inf, log, log1p, log10
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from datetime import date
+from math import floor, inf, log10
 from typing import Literal
+from zoneinfo import ZoneInfo
 
-from kms_pipeline.quality import days_off, noise, seasonality
-from kms_pipeline.quality.seasonality import SATURDAY, SUNDAY, Rhythm, median
+from kms_pipeline.quality import anniversaries, long_periods
+from kms_pipeline.quality.daily import HISTORY_DAYS, MIN_DAYS, daily_band
+from kms_pipeline.quality.seasonality import median
+from kms_pipeline.quality.tolerance import TOLERANCES, Band, Tolerance
+from kms_pipeline.spec.calendar import Calendar, first_day, hour_of
 from kms_pipeline.spec.quality import Sensitivity
 
-HISTORY_DAYS = 182
-FITTED_DAYS = 98  # Three months and a week. Older days only tell about holidays.
-MIN_DAYS = 5  # One week of a feed that rests at weekends.
+__all__ = ["DAILY", "HISTORY_DAYS", "Band", "Kind", "forecast", "periods_needed"]
+
+Kind = Literal["count", "measure", "share", "seconds"]
+
+DAILY = Calendar("day", ZoneInfo("UTC"))
 MANY = 1e6  # A count so large that chance plays no part in it.
+RECENT_HOURS = 192  # A week and a day, so that each of the last 24 hours has its counterpart.
+SAME_HOUR_DAYS = 56
+LASTING_HOURS = 4
+HOURLY_DEVIATIONS = 0.7  # Added for hours, of which each day has 24 that may alarm.
 
 
-@dataclass(frozen=True)
-class Band:
-    """Both ends are inclusive."""
-
-    expected: float
-    low: float
-    high: float
-
-    def flags(self, value: float) -> bool:
-        return not self.low <= value <= self.high
-
-
-@dataclass(frozen=True)
-class _Tolerance:
-    """A value is flagged only when it passes all of these."""
-
-    deviations: float
-    ratio: float
-    rows: float
-    share: float
-    slowdown: float
-    seconds: float
-
-
-_TOLERANCES: dict[Sensitivity, _Tolerance] = {
-    "low": _Tolerance(deviations=5, ratio=1.6, rows=10, share=0.05, slowdown=5, seconds=60),
-    "normal": _Tolerance(deviations=3.4, ratio=1.25, rows=5, share=0.02, slowdown=3, seconds=20),
-    "high": _Tolerance(deviations=2.6, ratio=1.1, rows=3, share=0.01, slowdown=2, seconds=10),
-}
+def periods_needed(calendar: Calendar, period: date) -> list[date]:
+    """The earlier periods that a forecast uses."""
+    if calendar.every == "day":
+        recent = range(max(period.toordinal() - HISTORY_DAYS, 1), period.toordinal())
+        return [*anniversaries.days_needed(period), *map(date.fromordinal, recent)]
+    if calendar.every != "hour":
+        return [calendar.previous(period, n) for n in range(long_periods.HISTORY[calendar.every], 0, -1)]
+    hour = calendar.window(period)[0].hour
+    same_hour = {
+        calendar.period(DAILY.previous(first_day(period), n), hour) for n in range(1, SAME_HOUR_DAYS + 1)
+    }
+    return sorted(same_hour.union(calendar.previous(period, n) for n in range(1, RECENT_HOURS + 1)))
 
 
 def forecast(
     history: Mapping[date, float],
-    day: date,
+    period: date,
     *,
-    kind: Literal["count", "share", "seconds"] = "count",
+    kind: Kind = "count",
     sensitivity: Sensitivity = "normal",
     region: str | None = None,
     trials: int | None = None,
+    calendar: Calendar = DAILY,
+    accepted: Collection[date] = (),
 ) -> Band | None:
-    """None where there is too little to go by. A share is one of the day's `trials` rows."""
-    oldest = day - timedelta(days=min(HISTORY_DAYS, day.toordinal() - 1))
-    past = {d: history[d] for d in sorted(history) if oldest <= d < day and 0 <= history[d] < inf}
+    """None where there is too little history.
+
+    A share is one of the period's `trials` rows. A measure is any number, such as a user's own metric.
+    `accepted` are the earlier periods whose unusual value someone has called right.
+    """
+    past = {p: history[p] for p in sorted(history) if p < period and -inf < history[p] < inf}
+    if kind != "measure":
+        past = {p: value for p, value in past.items() if value >= 0}
     if len(past) < MIN_DAYS or trials == 0:
         return None
-    tolerance = _TOLERANCES[sensitivity]
+    tolerance = TOLERANCES[sensitivity]
 
-    # Everything is judged as a count. `scale` is how many of those one unit of the metric is worth.
+    # Everything is forecast as a count. A value v stands for the count (v - origin) * scale.
+    origin, sign = _origin(list(past.values()))
+    past = {p: (value - origin) * sign for p, value in past.items()}
     if kind == "share":
         scale = trials or MANY
-    elif kind == "count" and all(value % 1 == 0 for value in past.values()):
+    elif kind != "seconds" and not origin and all(value % 1 == 0 for value in past.values()):
         scale = 1
     else:
         scale = MANY / max(median([value for value in past.values() if value] or [1]), 1e-100)
-    counts = {d: value * scale for d, value in past.items()}
-    band = _count_band(counts, day, tolerance, region, may_be_steady=kind == "count")
+    counts = {p: min(value * scale, 1e150) for p, value in past.items()}
+    may_be_steady = kind in ("count", "measure")
+    if calendar.every in ("hour", "day"):
+        band = _short_band(counts, period, calendar, tolerance, region, accepted, may_be_steady=may_be_steady)
+    else:
+        band = long_periods.band(counts, period, calendar, tolerance, region, accepted)
     if band is None:
         return None
 
-    expected, low, high = band.expected / scale, band.low / scale, band.high / scale
+    expected, *ends = (origin + sign * count / scale for count in (band.expected, band.low, band.high))
+    low, high = sorted(ends)
     if kind == "share":
         expected = min(expected, 1.0)
         low = max(min(low, expected - tolerance.share), 0.0)
         high = min(max(high, expected + tolerance.share), 1.0)
     elif kind == "seconds":
         low, high = 0.0, max(high, expected * tolerance.slowdown, expected + tolerance.seconds)
-    # Rounded here, so that the numbers that people are shown are those that a value was held against.
-    digits = max(2, 4 - floor(log10(high)))
+    # Rounded here, so that the numbers that people are shown are those that a value was compared with.
+    digits = max(2, 4 - floor(log10(max(high, -low))))
     return Band(round(expected, digits), round(low, digits), round(high, digits))
 
 
-def _count_band(
-    past: dict[date, float], day: date, tolerance: _Tolerance, region: str | None, *, may_be_steady: bool
+def _origin(values: list[float]) -> tuple[float, int]:
+    """The point and the direction from which all values are positive."""
+    least, most = min(values), max(values)
+    if least >= 0 or most <= 0:
+        return 0, 1 if least >= 0 else -1
+    return least - (most - least), 1
+
+
+def _short_band(
+    past: dict[date, float],
+    period: date,
+    calendar: Calendar,
+    tolerance: Tolerance,
+    region: str | None,
+    accepted: Collection[date],
+    *,
+    may_be_steady: bool,
 ) -> Band | None:
-    _drop_initial_load(past)
-    first = next(iter(past))
-    off = days_off.days_off(region, first, day)
-    days = [d for d in past if d not in off][-FITTED_DAYS:]
-    if len(days) < MIN_DAYS or (day - first).days < 7:
-        return None
-    weekdays, values = [d.weekday() for d in days], [past[d] for d in days]
-    fit = seasonality.fit(weekdays, values)
-    effect = fit.effects.get(day.weekday(), 0.0)
+    """An hour is forecast like a day, from the same hour of earlier days."""
+    is_hour = calendar.every == "hour"
 
-    # Quiet weekends and busy weekdays differ in their noise too.
-    peers = [i for i, weekday in enumerate(weekdays) if abs(fit.effects[weekday] - effect) < log(2)]
-    if len(peers) < MIN_DAYS:
-        peers = list(range(len(days)))
-    seen, hindcasts = [values[i] for i in peers], [fit.hindcasts[i] for i in peers]
-    least_chance = max(0.25, min(14 / len(peers), 1.0)) if may_be_steady else 1.0
-    spread = noise.measure(seen, hindcasts, least_chance)
+    def week_before(other: date) -> float | None:
+        return past.get(calendar.days_before(other, 7))
 
-    def around(value: float) -> Band:
-        low, high = spread.limits(value, tolerance.deviations)
-        low = min(low, value / tolerance.ratio, value - tolerance.rows)
-        return Band(value, max(low, 0.0), max(high, value * tolerance.ratio, value + tolerance.rows))
+    def carried_on(other: date) -> float:
+        """This period's value, if it has changed since last week as the other one has."""
+        own, others = week_before(period), week_before(other)
+        return (
+            past[other]
+            if own is None or others is None
+            else max((own + 1) * (past[other] + 1) / (others + 1) - 1, 0)
+        )
 
-    def lasting(indexes: list[int]) -> list[float]:
-        """What three like days in a row had, if all of them were out of band on one side."""
-        bands = [(values[i], around(fit.hindcasts[i])) for i in indexes[-3:]]
-        if len(bands) == 3 and (all(v < b.low for v, b in bands) or all(v > b.high for v, b in bands)):
-            return [median([value for value, _ in bands])]
-        return []
-
-    same_weekday = [i for i, weekday in enumerate(weekdays) if weekday == day.weekday()]
-    expected = fit.expected(effect)
-    plausible = [expected, *noise.habits(seen, hindcasts, spread, expected)]
-    plausible += lasting(same_weekday)
-    plausible += lasting([i for i, d in enumerate(days) if _same_day_of_month(d, day)])
-    if len(same_weekday) < 2:
-        # One sighting cannot tell a rhythm from a fault, and none tells nothing.
-        plausible += [fit.expected(0.0)] if same_weekday else [0.0, max(values)]
-        if day.weekday() >= SATURDAY:
-            plausible += _weekend_values(fit)
-    elif (usual := median([values[i] for i in same_weekday[-5:]])) < tolerance.rows:
-        plausible.append(usual)  # A closed Sunday stays closed, however the level moves.
-
-    if day in off:
-        on_holidays = _holiday_values(past, off, fit)
-        plausible += on_holidays
-        expected = on_holidays[0]
-    elif off and days_off.is_near(day, off):
-        plausible += [(expected + value) / 2 for value in _holiday_values(past, off, fit)]
-    return Band(expected, around(min(plausible)).low, around(max(plausible)).high)
-
-
-def _drop_initial_load(past: dict[date, float]) -> None:
-    """A first day far above the week after it was an export of everything."""
-    first, *week = list(past)[:7]
-    if past[first] > 3 * max(past[d] for d in week) + 10:
-        del past[first]
-
-
-def _same_day_of_month(one: date, other: date) -> bool:
-    return _ends_month(one) if _ends_month(other) else one.day == other.day
-
-
-def _ends_month(day: date) -> bool:
-    return day.day >= 28 and day.day == monthrange(day.year, day.month)[1]
-
-
-def _holiday_values(past: dict[date, float], off: frozenset[date], fit: Rhythm) -> list[float]:
-    """What a holiday may bring, the likeliest first: what past ones did, or what a weekend does."""
-    working = [d for d in past if d.weekday() < SATURDAY and d not in off]
-    effects = [
-        log1p(past[holiday]) - median([log1p(past[d]) for d in nearby])
-        for holiday in off
-        if holiday in past and holiday.weekday() < SATURDAY
-        if (nearby := [d for d in working if abs((d - holiday).days) <= 7])
-    ]
-    if effects:
-        return [fit.expected(median(effects)), *_weekend_values(fit)]
-    return _weekend_values(fit) or [fit.expected(0.0), 0.0]
-
-
-def _weekend_values(fit: Rhythm) -> list[float]:
-    return [fit.expected(fit.effects[weekday]) for weekday in (SUNDAY, SATURDAY) if weekday in fit.effects]
+    # After four days, a change is the level anyway.
+    plausible = [carried_on(other) for other in list(past)[-96 if is_hour else -4 :] if other in accepted]
+    if not is_hour:
+        return daily_band(past, period, tolerance, region, plausible, may_be_steady=may_be_steady)
+    changes = [
+        (other, (past[other] + 1) / (before + 1))
+        for other in list(past)[-24:]
+        if (before := week_before(other)) is not None and max(before, past[other]) > 2 * tolerance.rows
+    ][-LASTING_HOURS:]
+    ratios = [ratio for _, ratio in changes]
+    if len(changes) == LASTING_HOURS and max(min(ratios), 1 / max(ratios)) > tolerance.ratio:
+        plausible.append(median([carried_on(other) for other, _ in changes]))
+    hour, day = calendar.window(period)[0].hour, first_day(period)
+    days = {first_day(p): value for p, value in past.items() if hour_of(p) == hour and first_day(p) < day}
+    tolerance = replace(tolerance, deviations=tolerance.deviations + HOURLY_DEVIATIONS)
+    return daily_band(days, day, tolerance, region, plausible, may_be_steady=may_be_steady)

@@ -1,4 +1,4 @@
-"""How far ordinary days stray from what was expected of them.
+"""How far ordinary periods are from what was expected of them.
 
 Errors are measured between cube roots, where those of counts are close to normal, from a handful a day to
 millions. Their variance has two parts: chance, which fades as counts grow, and a swing in proportion.
@@ -44,9 +44,9 @@ def measure(values: Sequence[float], hindcasts: Sequence[float], least_chance: f
 
 
 def habits(values: Sequence[float], hindcasts: Sequence[float], noise: Noise, expected: float) -> list[float]:
-    """Typical values of the strays that are too frequent to be faults, as in a feed that comes in bursts."""
+    """Typical values of the outliers that are too frequent to be errors, as in a feed that comes in bursts."""
     errors = [_error(value, hindcast) for value, hindcast in zip(values, hindcasts, strict=True)]
-    strays = [
+    outliers = [
         error
         for error, hindcast in zip(errors, hindcasts, strict=True)
         if error * error > OUTLIER**2 * (1 / (hindcast + 1) + noise.swing)
@@ -54,7 +54,7 @@ def habits(values: Sequence[float], hindcasts: Sequence[float], noise: Noise, ex
     share = HABIT_SHARE_IF_IDLE if expected < 1 else HABIT_SHARE
     return [
         _value(expected, sorted(side, key=abs)[len(side) * 9 // 10])
-        for side in ([error for error in strays if error < 0], [error for error in strays if error > 0])
+        for side in ([error for error in outliers if error < 0], [error for error in outliers if error > 0])
         if len(side) >= max(HABIT_DAYS, share * len(errors))
     ]
 

@@ -1,4 +1,4 @@
-"""A series split into a drifting level and a weekly rhythm.
+"""A series split into a drifting level and a weekly pattern.
 
 Both are medians, so that a few bad days move neither, and both are logarithms: a busy weekday is so many
 times the level, not so many rows above it. Plain lists beat NumPy at this size.
@@ -14,7 +14,7 @@ LEVEL_DAYS = 7  # A shift becomes the level once it holds the majority of these.
 
 
 @dataclass(frozen=True)
-class Rhythm:
+class Seasonality:
     level: float
     effects: dict[int, float]
     """By weekday, for those that the series has."""
@@ -30,9 +30,11 @@ def median(values: Sequence[float]) -> float:
     return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
-def fit(weekdays: Sequence[int], values: Sequence[float]) -> Rhythm:
+def fit(weekdays: Sequence[int], values: Sequence[float]) -> Seasonality:
     """The values are in date order, and there are at least two."""
     logs = [log1p(value) for value in values]
+    if min(values) == max(values):  # Most counts of rejects and duplicates are always zero.
+        return Seasonality(logs[0], dict.fromkeys(weekdays, 0.0), list(values))
     effects, _ = _effects(weekdays, logs, _rough_levels(weekdays, logs))
     levels = _levels([log - effects[weekday] for weekday, log in zip(weekdays, logs, strict=True)])
     effects, blind_effects = _effects(weekdays, logs, levels)
@@ -40,11 +42,11 @@ def fit(weekdays: Sequence[int], values: Sequence[float]) -> Rhythm:
     hindcasts = [
         max(expm1(_level_before(flat, index) + effect), 0.0) for index, effect in enumerate(blind_effects)
     ]
-    return Rhythm(median(flat[-LEVEL_DAYS:]), effects, hindcasts)
+    return Seasonality(median(flat[-LEVEL_DAYS:]), effects, hindcasts)
 
 
 def _rough_levels(weekdays: Sequence[int], logs: list[float]) -> list[float]:
-    """Before the rhythm is known. Weekends are left out: with two bad days, they would be the majority."""
+    """Before the weekly pattern is known. Weekends are left out: with two bad days, they would be the majority."""
     working = [index for index, weekday in enumerate(weekdays) if weekday < SATURDAY]
     if len(working) < 3:
         return _levels(logs)

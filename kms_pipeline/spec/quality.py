@@ -1,9 +1,11 @@
-"""Options that say what a good day looks like: bounds, rules and forecasts."""
+"""Options that say what a good period looks like: bounds, rules and forecasts."""
 
+from collections.abc import Collection
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
+from kms_pipeline.spec.errors import suggestion
 from kms_pipeline.spec.options import Many, Name, OptionError, Options, Sql
 
 Sensitivity = Literal["low", "normal", "high"]
@@ -46,6 +48,28 @@ class Anomalies(Options):
 
     enabled: bool = True
     sensitivity: Sensitivity = "normal"
+    columns: bool | Many[str] = Field(True, union_mode="left_to_right")
+    hold: bool = False
+
+    def within(self, topic: "Anomalies") -> "Anomalies":
+        """A table that sets only its sensitivity keeps the `hold` and the `columns` of its topic."""
+        inherited = topic.model_fields_set & {"columns", "hold"} - self.model_fields_set
+        return (
+            self.model_copy(update={name: getattr(topic, name) for name in inherited}) if inherited else self
+        )
+
+    def check_columns(self, known: Collection[str]) -> None:
+        for name in () if isinstance(self.columns, bool) else self.columns:
+            if name not in known:
+                raise OptionError(f"no column '{name}'.{suggestion(name, known)}", "anomalies", "columns")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.hold and not self.enabled:
+            raise OptionError(
+                "'hold' has nothing to go by while 'enabled' is false. Remove one of them.", "hold"
+            )
+        return self
 
     @model_validator(mode="before")
     @classmethod
