@@ -10,7 +10,7 @@ from kms_pipeline.quality.limits import LimitError
 from kms_pipeline.quality.same_bytes import same_bytes_since, score_same_bytes
 from kms_pipeline.quality.statistics import PREFIX, ROWS
 from kms_pipeline.spec.quality import Anomalies
-from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state import forecasts
 from kms_pipeline.state.forecasts import RUNTIME, Past, Score
@@ -58,7 +58,7 @@ judge = score_step
 
 def admit_delivery(
     session: Session,
-    stage: Workflow,
+    graph: Graph,
     raw: Workflow,
     period: date,
     version: InputVersion,
@@ -71,7 +71,7 @@ def admit_delivery(
     A correction does not stage later periods again, and yet it changes the past that they were compared with.
     So a replay scores them anew, and its findings equal those of a clean load.
     """
-    options = options_of(stage)
+    stage, options = graph.layer("stage", raw), options_of(raw)
     if not options.enabled or version.skip or not (replayed or options.hold):
         return
     for staged in forecasts.read_past(session, stage, [period], (), period):
