@@ -58,10 +58,12 @@ class Anomalies(Options):
             self.model_copy(update={name: getattr(topic, name) for name in inherited}) if inherited else self
         )
 
-    def check_columns(self, known: Collection[str]) -> None:
+    def check_columns(self, known: Collection[str], *place: str) -> None:
         for name in () if isinstance(self.columns, bool) else self.columns:
             if name not in known:
-                raise OptionError(f"no column '{name}'.{suggestion(name, known)}", "anomalies", "columns")
+                raise OptionError(
+                    f"no column '{name}'.{suggestion(name, known)}", *place, "anomalies", "columns"
+                )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -48,11 +48,9 @@ def test_without_hold_a_flagged_delivery_loads_and_shows_once(feed):
 
 def test_hold_keeps_a_delivery_out_until_it_is_accepted_and_then_it_is_normal(feed):
     def doubled(rows):
-        return in_cents(
-            rows + changed(rows, id=lambda row: row["id"] + 1000, price=lambda row: row["price"] + 1)
-        )
+        return in_cents(sales(rows[0]["id"] // 50, 100))
 
-    shop(feed, 10, "anomalies: high", "anomalies: {hold: true}", d8=doubled, d9=doubled, d10=doubled)
+    shop(feed, 10, "anomalies: normal", "anomalies: {hold: true}", d8=doubled, d9=doubled, d10=doubled)
     message = problem(feed.run(), "raw/sales", 8)
     assert message.startswith(f"the delivery is held, because {CENTS}")
     assert "stage_download_count is 100" in message
