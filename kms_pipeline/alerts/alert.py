@@ -21,6 +21,11 @@ KINDS = {
     "not_repeated": ("Not repeated", "workflow not repeated", "workflows not repeated"),
     "disabled": ("Disabled", "disabled", "disabled"),
     "notice": ("Files that are not loaded", "file not loaded", "files not loaded"),
+    "other_spec": (
+        "Loaded under an earlier spec",
+        "table under an earlier spec",
+        "tables under an earlier spec",
+    ),
     "anomaly": ("Unusual", "anomaly", "anomalies"),
     "bound": ("Outside of 'expect'", "broken bound", "broken bounds"),
     "rejects": ("Rejected rows", "load with rejects", "loads with rejects"),

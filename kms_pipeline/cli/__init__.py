@@ -1,4 +1,4 @@
-"""Arguments in, words out.
+"""The `kms` command.
 
 Commands import what is slow to load inside their functions, so that `--help` and `status` stay quick.
 """
@@ -14,7 +14,7 @@ from kms_pipeline.cli.arguments import ProjectOption
 from kms_pipeline.spec.errors import KmsError
 
 app = typer.Typer(
-    help="Load daily deliveries into a PostgreSQL warehouse, in order, every night.",
+    help="Load deliveries into a PostgreSQL warehouse, in order, and account for every row.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -43,7 +43,7 @@ def run(
     full: Annotated[bool, _flag("--full", "The file holds all rows: delete the keys that it lacks.")] = False,
     force: Annotated[bool, _flag("--force", "Load again what is unchanged.")] = False,
     accept: Annotated[
-        bool, _flag("--accept", "Lift the limits and 'error' findings for these days.")
+        bool, _flag("--accept", "Load these days although they pass a limit or break an 'error' rule.")
     ] = False,
     refetch: Annotated[bool, _flag("--refetch", "Ask a query again.")] = False,
     dry_run: Annotated[bool, _flag("--dry-run", "List what would be touched, and stop.")] = False,
@@ -145,7 +145,7 @@ def rebuild(
     target: Annotated[str, typer.Argument(metavar="TOPIC[/TABLE]")],
     yes: Yes = False,
     accept: Annotated[
-        bool, _flag("--accept", "Lift the limits and 'error' findings for all its days.")
+        bool, _flag("--accept", "Load all days although they pass a limit or break an 'error' rule.")
     ] = False,
     project: ProjectOption = None,
 ) -> None:

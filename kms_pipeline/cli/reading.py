@@ -98,7 +98,7 @@ def rejects(
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the rows that were set aside, also those of a load that failed."""
+    """Show the rejected rows, also those of a load that failed."""
     from kms_pipeline.state.rejects import read_rejects
 
     loaded = load_project(project)

@@ -124,7 +124,9 @@ def rewind_topic(project: Project, graph: Graph, day: date) -> None:
         if undone.replayed
         else "Found no later day"
     )
-    tell(f"{taken}: {name} is as it was at the end of {day}. Its sensor rests until the next: kms run {name}")
+    tell(
+        f"{taken}: {name} is as it was at the end of {day}. Its sensor leaves it alone until the next: kms run {name}"
+    )
     summary.print_readers(undone.stale, undone.not_repeated)
     show_in_dagster(warehouse, list(project.graphs.values()))
 

@@ -1,4 +1,4 @@
-"""Text for a terminal: tables, spans of days, and delivered text made harmless."""
+"""Text for a terminal: tables, spans of days, and delivered text with its control characters escaped."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -79,7 +79,7 @@ def has_reached_raw(graph: Graph, log: Log, stage: Workflow, day: date) -> bool:
 
 
 def takes_redelivery(graph: Graph, log: Log, stage: Workflow, day: date) -> bool:
-    """Whether other bytes for a day that is staged load unasked."""
+    """Whether other bytes for a staged period load by themselves."""
     entry = log[stage, day]
     if not entry.observed or not entry.observed.resent:
         return False

@@ -13,7 +13,7 @@ from kms_pipeline.sources.kinds import sources_of
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.state.attempts import last_attempt_at
-from kms_pipeline.state.log import Entry, newest_loaded, read_log
+from kms_pipeline.state.log import Entry, first_under_another_spec, newest_loaded, read_log
 from kms_pipeline.storage.archive import Archive, Archived
 from kms_pipeline.storage.listing import locate, near_files
 from kms_pipeline.storage.patterns import globs_of, matches
@@ -27,7 +27,7 @@ _CLOCK_SKEW = timedelta(minutes=1)
 class Notice:
     workflow: Workflow
     day: date
-    kind: Literal["disabled", "notice"]
+    kind: Literal["disabled", "notice", "other_spec"]
     text: str
     advice: str
     command: str = ""
@@ -39,6 +39,7 @@ def notices(planner: Planner) -> Iterator[Notice]:
         if not graph.topic.enabled or last < graph.topic.start:
             continue
         yield from _disabled(planner, graph, last)
+        yield from _under_another_spec(planner, graph)
         sources = sources_of(planner.project, graph)
         first = max(
             calendar.undo_limit(last, planner.project.settings.undo_days), calendar.previous(last, _ARCHIVED)
@@ -74,6 +75,22 @@ def _disabled(planner: Planner, graph: Graph, last: date) -> Iterator[Notice]:
         if first <= last:
             advice = "Take 'enabled: false' out of its spec or, if it has stopped for good, give it an 'end'"
             yield Notice(workflow, first, "disabled", "it is disabled, and has not loaded since", advice)
+
+
+def _under_another_spec(planner: Planner, graph: Graph) -> Iterator[Notice]:
+    """Most changes of the spec hold from the next period on, so the table then differs from a clean load."""
+    firsts = first_under_another_spec(
+        planner.session, [w for w in graph.values() if w.is_undoable and w.enabled]
+    )
+    for group in graph.groups:
+        if outdated := [workflow for workflow in group if workflow in firsts]:
+            first = min(outdated, key=firsts.__getitem__)
+            names = ", ".join(workflow.name for workflow in outdated)
+            text = f"{names} still {'hold' if outdated[1:] else 'holds'} periods that were loaded under an earlier spec"
+            command = (
+                f"kms rebuild {graph.topic.name}/{first.subtopic if first.is_layer else first.name} --yes"
+            )
+            yield Notice(first, firsts[first], "other_spec", text, "To load them under today's", command)
 
 
 def _stray_files(source: Source, recent: dict[date, Entry]) -> Iterator[Notice]:

@@ -52,7 +52,7 @@ def plan(
 ) -> Iterator[Planned]:
     """Each missing, failed or stale step up to its topic's last day: by day, then by dependency.
 
-    Steps that can run are taken to succeed. `hindrance` is asked about those whose gate is then open.
+    Steps that can run are taken to succeed. `blocker` is asked about those whose gate is then open.
     """
     foreseen = log.copy()
     stuck: dict[Step, Planned] = {}

@@ -112,13 +112,11 @@ class Session:
         self._depth += 1
         try:
             yield
-            self.check_interruption()
+            self.run(commit if keep else rollback)
         except BaseException:
             with suppress(psycopg2.Error), self._driver.cursor() as cursor:
                 cursor.execute(rollback)
             raise
-        else:
-            self.run(commit if keep else rollback)
         finally:
             self._depth -= 1
 

@@ -1,4 +1,4 @@
-"""`etl.run_log`, and the setbacks that bound the sensor's retries."""
+"""`etl.run_log`, and the retry states that limit the sensor's retries."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -110,7 +110,7 @@ def drop_retry_state(session: Session, workflow: Workflow, day: date) -> None:
 
 
 def withdraw_attempt(session: Session, workflow: Workflow, day: date, attempt: int) -> None:
-    """For an attempt that found nothing to do after all, or was rolled back through no fault of its own."""
+    """For an attempt that found nothing to do after all, or that another step's failure rolled back."""
     if end_attempt(session, attempt, "withdrawn"):
         session.run(
             f"UPDATE etl.etl_log SET status = 'rewound' WHERE {THIS_STEP} AND status = 'running';"

@@ -1,7 +1,7 @@
 """Reads `etl.etl_log`: what has run, and with what."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any, Literal
@@ -233,3 +233,36 @@ def unshown_steps(session: Session, graph: Graph) -> list[Step]:
     )
     steps = [(graph[name], graph.topic.calendar.period(*period)) for name, *period in rows if name in graph]
     return sorted(steps, key=lambda step: (step[1], graph.position[step[0].name]))
+
+
+def first_under_another_spec(session: Session, workflows: Sequence[Workflow]) -> dict[Workflow, date]:
+    """For each workflow that has one, the first period that today's spec would load differently or not at all."""
+    done = f"""
+        SELECT data_date, hour FROM etl.etl_log
+        WHERE topic = w.topic AND workflow = w.name AND {HAS_WORKED} AND status <> 'stale'
+    """
+    # Each condition is a range of an index, so that a long log with no such period costs nothing.
+    conditions = (
+        "fingerprint < w.fingerprint",
+        "fingerprint > w.fingerprint",
+        "(data_date, hour) < (w.first, w.first_hour)",
+        "(data_date, hour) > (w.last, w.last_hour)",
+    )
+    rows = session.rows(
+        f"""
+        SELECT position::int - 1, other.*
+        FROM unnest(:topics::text[], :names::text[], :fingerprints::text[],
+                    :firsts::date[], :first_hours::int[], :lasts::date[], :last_hours::int[])
+             WITH ORDINALITY AS w (topic, name, fingerprint, first, first_hour, last, last_hour, position),
+             LATERAL ({" UNION ALL ".join(f"({done} AND {one} OFFSET 0)" for one in conditions)}
+                      ORDER BY 1, 2 LIMIT 1) AS other
+        """,
+        topics=[workflow.topic.name for workflow in workflows],
+        names=[workflow.name for workflow in workflows],
+        fingerprints=[workflow.fingerprint for workflow in workflows],
+        firsts=[workflow.start for workflow in workflows],
+        first_hours=[hour_of(workflow.start) for workflow in workflows],
+        lasts=[workflow.end or date.max for workflow in workflows],
+        last_hours=[hour_of(workflow.end or date.max) for workflow in workflows],
+    )
+    return {workflows[n]: workflows[n].topic.calendar.period(day, hour) for n, day, hour in rows}

@@ -104,6 +104,10 @@ class Archive:
             file = archive.stat([part.path]).get(part.path)
         return file is not None and file.size == part.size
 
+    def remove(self, part: Part) -> None:
+        with backends.visit(self._location) as archive:
+            archive.remove(part.path)
+
     def locate(self, part: Part) -> str:
         with backends.visit(self._location) as archive:
             return archive.locate(part.path)

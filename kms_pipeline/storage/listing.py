@@ -1,4 +1,4 @@
-"""What a table's source holds for a day, and whether that is whole."""
+"""What a table's source holds for a day, and whether that is complete."""
 
 import hashlib
 import math

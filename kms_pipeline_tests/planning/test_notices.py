@@ -76,3 +76,12 @@ def test_a_copied_archive_is_no_reason_for_a_notice(feed):
     shutil.copytree(feed.root / "archive", feed.root / "moved", copy_function=shutil.copy)
     feed.settings("archive: moved")
     assert "newer version" not in status(feed)
+
+
+def test_days_that_were_loaded_under_an_earlier_spec_are_mentioned_until_a_rebuild(feed):
+    three_days(feed)
+    for change in ("    filter: id > 1\n", f"    filter: id > 1\n    start: {day(2)}\n"):
+        feed.topic(TREES + change, days=3)
+        assert "under an earlier spec. To load them under today's: kms rebuild t/trees --yes" in status(feed)
+        loaded(feed.rebuild())
+        assert "earlier spec" not in status(feed)

@@ -2,31 +2,50 @@
 
 from collections import Counter
 
-SPEC = """
+# The parts of the spec that come and go.
+OPTIONS = ("filter", "references", "refined", "rule", "column", "totals")
+USUAL = frozenset({"filter", "references", "refined"})
+
+
+def spec_of(options, name="{date}"):
+    def line(option, text):
+        return text * (option in options)
+
+    return f"""
 tables:
   shops:
-    file: "shops_{date}.csv"
+    file: "shops_{name}.csv"
     key: [shop]
     delivery: full
     history: true
     surrogate_key: shop_sk
     max_deletes: 100%
     max_rejects: 100%
-    columns: {shop: integer, size: integer}
-    refined: {sql: "SELECT shop, size / 2 AS half FROM changed WHERE size IS DISTINCT FROM 3"}
+    columns: {{shop: integer, size: integer}}
+    refined: {{sql: "SELECT shop, size / 2 AS half FROM changed WHERE size IS DISTINCT FROM 3"}}
   sales:
-    file: "sales_{date}.csv"
+    file: "sales_{name}.csv"
     key: [sale]
     delivery: delta
     history: true
     max_rejects: 100%
-    filter: sale > 0
     delete_when: size = 0
+    {line("filter", "filter: sale > 0")}
+    {line("rule", "rules: {too_large: {where: size = 4, severity: reject}}")}
     columns:
       sale: integer
       size: integer
-      shop: {type: integer, references: {table: shops, as: shop_sk}}
-    refined: {columns: {half: size / 2}, drop: [size, shop, shop_sk]}
+      shop: {{type: integer{line("references", ", references: {table: shops, as: shop_sk}")}}}
+      {line("column", "twice: integer")}
+    {line("refined", "refined: {columns: {half: size / 2}, drop: [size, shop" + line("references", ", shop_sk") + "]}")}
+{line("totals", TOTALS)}
+"""
+
+
+# It has no depends_on, and its name sorts before those of the workflows that it reads.
+TOTALS = """
+workflows:
+  a_total: {sql: "SELECT count(shops.size) AS n FROM t_raw.sales JOIN t_raw.shops USING (shop)"}
 """
 HEADERS = {"shops": "shop,size", "sales": "sale,size,shop"}
 BAD = "x"
@@ -48,16 +67,22 @@ class Table:
 
 
 class Model:
-    def __init__(self, days):
+    def __init__(self, days, options=USUAL):
         """Each day maps a table to its rows, or to None where it is skipped."""
         self.tables = {"shops": Table(), "sales": Table()}
-        self.counts = {}
+        self.counts, self.totals, self.options = {}, [], options
         for day, delivered in enumerate(days, start=1):
             for name in self.tables:
                 self.counts[name, day] = Counter()
                 self._raw(name, day, delivered[name])
-            for name in self.tables:
+            for name in self.tables if "refined" in options else ["shops"]:
                 self._refined(name, day)
+            sizes = {key: values[0] for key, (values, _) in self.tables["shops"].raw.items() if values}
+            self.totals.append(
+                sum(sizes.get(row[1]) is not None for row, _ in self.tables["sales"].raw.values())
+            )
+            if "totals" in options:
+                self.counts["a_total", day] = Counter(sql_insert=1)
 
     def _raw(self, name, day, rows):
         table, counts = self.tables[name], self.counts[name, day]
@@ -69,17 +94,22 @@ class Model:
             stage_duplicate=len(good) - len(distinct),
             raw_before=len(table.real()),
         )
-        passed = [row for row in distinct if name == "shops" or row[0] > 0]
+        passed = [row for row in distinct if name == "shops" or row[0] > 0 or "filter" not in self.options]
         latest = {row[0]: row[1:] for row in passed}
         counts.update(raw_filter=len(distinct) - len(passed), raw_duplicate=len(passed) - len(latest))
         if name == "shops":
             gone = table.real() - {row[0] for row in rows} if rows is not None else set()
-            table.raw.setdefault(-1, (None, day))
+            if "references" in self.options:
+                table.raw.setdefault(-1, (None, day))
         else:
             gone = {key for key, values in latest.items() if values[0] == 0}
             counts["raw_tombstone"] = len(gone)
             latest = {key: values for key, values in latest.items() if key not in gone}
-            for shop in {values[1] for values in latest.values()} - {None} - self.tables["shops"].raw.keys():
+            if "rule" in self.options:
+                counts["raw_reject"] = sum(values[0] == 4 for values in latest.values())
+                latest = {key: values for key, values in latest.items() if values[0] != 4}
+            named = {values[1] for values in latest.values() if "references" in self.options}
+            for shop in named - {None} - self.tables["shops"].raw.keys():
                 self.tables["shops"].raw[shop] = (None, day)
                 counts["raw_embryo"] += 1
         for key in gone & table.real():

@@ -37,6 +37,7 @@ def kms(feed, monkeypatch, capsys):
     """Runs a command in this process, and has the server refuse its statement with the given number."""
     monkeypatch.setattr(runs, "DagsterRunner", WithoutDagster)
     monkeypatch.setattr(runs, "show_in_dagster", lambda *_: None)
+    monkeypatch.setattr("kms_pipeline.spec.project.load_project", lambda _: feed.warehouse.project)
     monkeypatch.setattr(runs, "Warehouse", lambda _: feed.warehouse)
     monkeypatch.setattr(execution.Console, "print", lambda _, line, **__: print(line))
     cursor = sessions.Session.cursor
