@@ -1,6 +1,7 @@
 """The kinds of source."""
 
 from kms_pipeline.sources.base import Source
+from kms_pipeline.sources.fetch import FetchSource
 from kms_pipeline.sources.files import FileSource
 from kms_pipeline.sources.hub import HubSource
 from kms_pipeline.sources.numbered import NumberedSource
@@ -9,7 +10,7 @@ from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph, Workflow
 
 # The first that feeds a table is its source.
-KINDS: list[type[Source]] = [HubSource, QuerySource, NumberedSource, FileSource]
+KINDS: list[type[Source]] = [HubSource, QuerySource, FetchSource, NumberedSource, FileSource]
 
 
 def source_of(project: Project, stage: Workflow) -> Source:

@@ -15,6 +15,7 @@ from typing import Any
 from sqlalchemy import CursorResult, bindparam, text
 from sqlalchemy.exc import DBAPIError
 
+from kms_pipeline.parse.header import loose
 from kms_pipeline.sources.dialects import Dialect, Rows
 
 _TIMESTAMP, _TIME, _BIT = 7, 11, 16  # The protocol's codes for these types.
@@ -94,13 +95,13 @@ class Mysql(Dialect):
 
     def _reader(self, name: str, code: int) -> Callable[[Any], Any] | None:
         if code == _TIMESTAMP:
-            return partial(self._moment, name.lower() in self._zoned_names)
+            return partial(self._moment, loose(name) in self._zoned_names)
         return {_BIT: _bits, _TIME: _duration}.get(code)
 
     @cached_property
     def _zoned_names(self) -> set[str]:
         zoned = {name: one for name, one in self.table.columns.items() if one.type.kind == "timestamptz"}
-        return {source.lower() for name, column in zoned.items() for source in column.from_ or [name]}
+        return {loose(source) for name, column in zoned.items() for source in (name, *column.from_)}
 
     def _moment(self, with_offset: bool, value: Any) -> Any:
         """A `timestamp` column of the spec takes no offset, so it gets the time on the topic's clock."""

@@ -1,8 +1,10 @@
-"""Writes a query's rows as a Parquet file for the archive."""
+"""Writes the rows of a `query` or a `fetch` as a Parquet file for the archive."""
 
 import json
+import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date, time
 from decimal import Decimal
@@ -13,9 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from kms_pipeline.spec.errors import TransientError
+from kms_pipeline.spec.errors import KmsError, TransientError
 
 BATCH_ROWS = 20_000
+MAX_COLUMNS = 2_000
 
 _ARROW_TYPES: dict[type, pa.DataType] = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 _MOST_DIGITS = 76
@@ -61,6 +64,36 @@ def write_rows(file: Path, names: Sequence[str], batches: Iterable[Sequence[Sequ
         ):
             for group in range(first.num_row_groups):
                 writer.write_table(first.read_row_group(group).cast(typed))
+
+
+def write_columns(
+    file: Path, batches: Iterable[Mapping[str, Sequence[Any]]], if_empty: Sequence[str]
+) -> None:
+    """Like `write_rows`, for batches that name their own columns. A column is empty where a batch lacks it.
+
+    With no batch at all, the file gets the columns `if_empty`.
+    """
+    profiles: defaultdict[str, _ColumnProfile] = defaultdict(_ColumnProfile)
+    with tempfile.TemporaryFile(dir=file.parent) as spool:
+        count = 0
+        for batch in batches:
+            if len(profiles.keys() | batch.keys()) > MAX_COLUMNS:
+                raise KmsError(
+                    f"the rows have more than {MAX_COLUMNS:,} different keys. Yield only those you need."
+                )
+            pickle.dump(
+                pa.table({name: profiles[name].to_text(values) for name, values in batch.items()}), spool
+            )
+            count += 1
+        spool.seek(0)
+        schema = pa.schema(
+            [(name, profiles[name].column_type) for name in list(profiles) or dict.fromkeys(if_empty)]
+        )
+        with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+            for texts in (pickle.load(spool) for _ in range(count)):
+                present, empty = set(texts.column_names), pa.nulls(texts.num_rows, pa.string())
+                columns = [texts[name] if name in present else empty for name in schema.names]
+                writer.write_table(pa.table(columns, names=schema.names).cast(schema))
 
 
 class _ColumnProfile:
@@ -119,12 +152,14 @@ def _text(value: Any) -> str | None:
             return value.isoformat()
         case bytes() | bytearray() | memoryview():
             return "\\x" + value.hex()
-        case dict() | list():
+        case dict() | list() | tuple():
             return _json(value)
     return str(value)
 
 
 def _json(value: Any) -> str:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return f"[{', '.join(map(_json, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_json(_text(key))}: {_json(item)}' for key, item in value.items())}}}"
     return value if isinstance(value, JsonText) else json.dumps(value, default=_text, ensure_ascii=False)

@@ -10,6 +10,7 @@ from kms_pipeline.spec.file_options import FileOptions
 from kms_pipeline.spec.hub import Source
 from kms_pipeline.spec.options import (
     End,
+    Function,
     Many,
     OptionError,
     Options,
@@ -49,12 +50,18 @@ class Delivery(FileOptions):
     file: Pattern | None = None
     ready: Pattern | None = None
     query: Query | None = None
+    fetch: Function | None = None
     source: Source | None = None
     start: Start | None = None
     end: End | None = None
     parts: Literal["all", "last"] = "all"
     missing: Literal["wait", "skip"] = "wait"
     days: Many[Days] = Field(WEEKDAYS, min_length=1)
+
+    @property
+    def is_queried(self) -> bool:
+        """Whether its rows are asked for, period by period, and do not come as files."""
+        return bool(self.query or self.fetch)
 
     @property
     def is_reference_file(self) -> bool:
@@ -73,11 +80,14 @@ class Delivery(FileOptions):
     def _check_delivery(self) -> Self:
         if self.file and self.query:
             raise OptionError("give 'file' or 'query', not both", "query")
-        if self.query and (self.records or self.control or self.convert):
-            raise OptionError("'records', 'control' and 'convert' go with 'file'", "query")
+        if self.fetch and (self.file or self.query):
+            raise OptionError("'fetch' takes the place of 'file' or 'query'. Give one of them.", "fetch")
+        for option in ("records", "control", "convert"):
+            if self.is_queried and getattr(self, option):
+                raise OptionError("'records', 'control' and 'convert' go with 'file'", option)
         if self.ready and not self.file:
             raise OptionError("'ready' goes with 'file'", "ready")
-        if "any" in self.days and (len(self.days) > 1 or self.query):
+        if "any" in self.days and (len(self.days) > 1 or self.is_queried):
             raise OptionError("'any' stands alone, and for a table with 'file'", "days")
         if self.parts == "last" and (not self.file or self.is_numbered):
             raise OptionError("'parts: last' goes with a 'file' that has no {number}", "parts")

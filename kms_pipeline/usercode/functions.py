@@ -5,12 +5,13 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
@@ -18,17 +19,50 @@ from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.sql.connection import engine_for
 from kms_pipeline.sql.session import Session
 
+if TYPE_CHECKING:  # The child process does not read the spec.
+    from kms_pipeline.spec.workflows import Workflow
+
 
 @dataclass(frozen=True)
 class Context:
-    """What the function of a `python` workflow gets."""
+    """What the function of a `python` workflow or of a `fetch` table gets."""
 
     day: date
+    """The period's first day."""
     connection: Connection
-    """To the warehouse. What it writes is committed when the function returns, and not if it raises."""
+    """To the warehouse. A `python` workflow's writes are committed when it returns, and a `fetch`'s never."""
     logger: logging.Logger
     topic: str
     workflow: str
+    start: datetime = datetime.min
+    end: datetime = datetime.max
+    """The period's first moment and the next one's. The defaults are for a Context that a user's test makes."""
+
+
+def variables_of(workflow: "Workflow", day: date, warehouse_url: str) -> dict[str, str]:
+    """The environment in which users' code runs for a period."""
+    parameters = workflow.topic.calendar.parameters(day)
+    return {
+        "KMS_TOPIC": workflow.topic.name,
+        "KMS_WORKFLOW": workflow.name,
+        **{f"KMS_{name.upper()}": parameters[name].isoformat() for name in ("day", "start", "end")},
+        "KMS_TIMEZONE": workflow.topic.timezone,
+        "KMS_WAREHOUSE_URL": warehouse_url,
+    }
+
+
+@contextmanager
+def open_context(*, commit: bool) -> Iterator[Context]:
+    """In the child process: the Context that its environment describes, inside one transaction."""
+    variables = os.environ
+    session = Session(engine_for(variables["KMS_WAREHOUSE_URL"]).connect())
+    with session.transaction(keep=commit):
+        session.run("SET LOCAL TimeZone = :zone", zone=variables["KMS_TIMEZONE"])
+        topic, workflow = variables["KMS_TOPIC"], variables["KMS_WORKFLOW"]
+        day = date.fromisoformat(variables["KMS_DAY"])
+        start, end = (datetime.fromisoformat(variables[name]) for name in ("KMS_START", "KMS_END"))
+        yield Context(day, session.connection, logging.getLogger(workflow), topic, workflow, start, end)
+        session.run("SELECT")  # Fails if the function swallowed an error that has voided its writes.
 
 
 def load_function(name: str, root: Path) -> Callable[..., Any]:
@@ -39,7 +73,7 @@ def load_function(name: str, root: Path) -> Callable[..., Any]:
     try:
         function: Callable[..., Any] = getattr(import_module(module), attribute)
     except Exception as error:
-        raise KmsError(f"cannot load {describe_exception(name, error, root)}") from None
+        raise KmsError(f"cannot load {describe_exception(name, error, root)}") from error
     return function
 
 
@@ -57,19 +91,13 @@ def describe_exception(name: str, error: BaseException, root: Path) -> str:
 
 def _main(name: str) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s", stream=sys.stdout)
-    root, variables = Path.cwd(), os.environ
+    root = Path.cwd()
     try:
         function = load_function(name, root)
-        session = Session(engine_for(variables["KMS_WAREHOUSE_URL"]).connect())
-        with session.transaction():
-            session.run("SET LOCAL TimeZone = :zone", zone=variables["KMS_TIMEZONE"])
-            topic, workflow = variables["KMS_TOPIC"], variables["KMS_WORKFLOW"]
-            day = date.fromisoformat(variables["KMS_DAY"])
-            metrics = function(Context(day, session.connection, logging.getLogger(workflow), topic, workflow))
-            session.run("SELECT")  # Fails if the function swallowed an error that has voided its writes.
-            Path(variables["KMS_METRICS"]).write_text(
-                json.dumps({} if metrics is None else metrics, default=float)
-            )
+        with open_context(commit=True) as context:
+            metrics = function(context)
+            text = json.dumps({} if metrics is None else metrics, default=float)
+            Path(os.environ["KMS_METRICS"]).write_text(text)
     except Exception as error:
         sys.stdout.flush()
         sys.exit(str(error) if isinstance(error, KmsError) else describe_exception(name, error, root))

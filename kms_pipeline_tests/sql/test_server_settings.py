@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import make_url
 
 from kms_pipeline.spec.errors import KmsError
-from kms_pipeline_tests.feed import Feed, loaded, problem, with_database
+from kms_pipeline_tests.feed import Feed, day, loaded, problem, with_database
 from kms_pipeline_tests.servers import pgbouncer
 
 ORDERS = """
@@ -45,6 +45,10 @@ def load_and_correct(feed):
 def test_loads_and_corrections_work_through_pgbouncer_in_session_mode(feed, tmp_path):
     with pgbouncer(feed.url, "session") as url, closing(Feed(tmp_path / "pooled", url)) as pooled:
         load_and_correct(pooled)
+        pooled.deliver("orders", 2, "id,note", "2,d")
+        pooled.kms("run", "t", "--day", day(2))  # Dagster's storage goes through the pooler too.
+    assert feed.value("SELECT loud FROM t_refined.orders WHERE id = 2") == "D"
+    assert feed.rows("SELECT status FROM dagster.runs") == [("SUCCESS",)]
 
 
 @pytest.mark.parametrize(("mode", "settings"), [("transaction", ""), ("statement", "server_round_robin = 1")])
@@ -99,6 +103,14 @@ def encoded(feed, tmp_path, request):
     with closing(Feed(tmp_path / "encoded", with_database(feed.url, name))) as other:
         yield other
     feed.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.mark.parametrize("encoded", ["LATIN1"], indirect=True)
+def test_a_reject_with_such_a_character_is_logged_with_an_escape(encoded):
+    encoded.topic(ORDERS, days=1)
+    encoded.deliver("orders", 1, "id,note", *(f"{n},a" for n in range(300)), "€,ä")
+    loaded(encoded.run())
+    assert encoded.rows("SELECT line, record FROM etl.rejects") == [(302, r"\u20ac,ä")]
 
 
 @pytest.mark.parametrize(
