@@ -172,7 +172,7 @@ class Feed:
         }
         state["counts"] = self.rows(
             "SELECT topic, workflow, data_date, key, value FROM etl.monitoring_log "
-            "WHERE key NOT LIKE '%_size_bytes' ORDER BY 1, 2, 3, 4"
+            "WHERE key NOT LIKE '%_size_bytes' ORDER BY 1, 2, 3, hour, 4"
         )
         for log in ("rejects", "findings"):
             state[log] = self.rows(f"SELECT r::text FROM etl.{log} AS r WHERE loaded ORDER BY 1")

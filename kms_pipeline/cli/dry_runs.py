@@ -19,6 +19,8 @@ def print_touched(dry_run: DryRun) -> None:
             step for step, how in dry_run.touched.items() if how == touch
         ).items()
     ]
+    for warning in dry_run.warnings:
+        tell(warning, "yellow", err=True)
     if rows:
         print_table(["workflow", "would", "table or command", "days"], rows)
 

@@ -23,7 +23,7 @@ from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import Step, newest_loaded
-from kms_pipeline.tables.shapes import ShapeError, pending_changes, stored_shape
+from kms_pipeline.tables.shapes import ShapeError, pending_changes
 
 
 def show_plan(
@@ -31,13 +31,12 @@ def show_plan(
 ) -> None:
     project = warehouse.project
     for graph in graphs:
-        watch(session, project, graph)
+        for warning in watch(session, project, graph):
+            tell(warning, "yellow", err=True)
     situation = Situation(Planner(session, project, graphs, until=until))
     planned = situation.planned
     replayed, refused = _foretold(session, warehouse, graphs, until, planned)
-    raws = [
-        w for graph in graphs for w in graph.values() if w.traits.loads_delivery and stored_shape(session, w)
-    ]
+    raws = [w for graph in graphs for w in graph.values() if w.traits.loads_delivery]
     changes = {raw: pending_changes(session, raw, project.settings.undo_days) for raw in raws}
     ddl = [
         sql

@@ -51,8 +51,7 @@ def send_alerts(warehouse: Warehouse, graphs: Sequence[Graph]) -> None:
         try:
             run_on_failure(warehouse, graph, lambda line: tell(line, err=True), warn)
         except KmsError as error:
-            if graph.topic.on_failure:
-                warn(f"on_failure of {graph.topic.name} has to wait: {error}")
+            warn(f"on_failure of {graph.topic.name} has to wait: {error}")
     for line in send_digests(warehouse, graphs):
         warn(line)
 

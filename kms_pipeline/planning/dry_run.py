@@ -36,13 +36,18 @@ class DryRun(Engine, Executor):
         self.warehouse, self._project = warehouse, warehouse.project
         self.touched: dict[Step, Touch] = {}
         """What would happen to each step that would change."""
+        self.warnings: list[str] = []
         self._mismatches: dict[str, dict[str, KmsError]] = {}
         with warehouse.session() as session:
             self.log = LogCopy(session, self._project.graphs.values())
 
     def watch(self, graph: Graph) -> None:
         with self.warehouse.session() as session:
-            changes = list(changed_sources(session, self.log, self._project, graph, _preview, sleep=None))
+            changes = list(
+                changed_sources(
+                    session, self.log, self._project, graph, _preview, self.warnings.append, sleep=None
+                )
+            )
         self.log.record({step: replace(entry, observed=state) for step, entry, state in changes})
 
     def log_idle(self, graph: Graph, steps: Sequence[Step]) -> None:

@@ -80,7 +80,7 @@ def _disabled(planner: Planner, graph: Graph, last: date) -> Iterator[Notice]:
 def _under_another_spec(planner: Planner, graph: Graph) -> Iterator[Notice]:
     """Most changes of the spec hold from the next period on, so the table then differs from a clean load."""
     firsts = first_under_another_spec(
-        planner.session, [w for w in graph.values() if w.is_undoable and w.enabled]
+        planner.session, [w for w in graph.values() if w.accumulates and w.enabled]
     )
     for group in graph.groups:
         if outdated := [workflow for workflow in group if workflow in firsts]:

@@ -6,7 +6,6 @@ The caller says how bytes are read, so that a run can archive them while a dry r
 import operator
 import posixpath
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import partial
@@ -57,6 +56,7 @@ def changed_sources(
     project: Project,
     graph: Graph,
     read: ReadBytes,
+    warn: Callable[[str], None],
     *,
     sleep: bool | None,
     most: int | None = None,
@@ -89,9 +89,12 @@ def changed_sources(
                 if not (source.is_overwritten(day) and has_reached_raw(graph, log, stage, day))
             )
             watched = {day: watched[day] for day in kept}
-        # An outage hides a changed file only until the next time. It is the load that reports it.
-        with suppress(KmsError):
+        try:
             yield from _changes(source, watched, read, sleep)
+        except KmsError as error:
+            warn(
+                f"{graph.topic.name}/{stage.subtopic}: its loaded deliveries could not be checked for changes: {error}"
+            )
 
 
 def _changes(

@@ -36,7 +36,12 @@ class DayRun:
         """Raises only if the run cannot start. A step's failure is an outcome."""
         project, request, execution = self._warehouse.project, self.request, self._execution
         with holding_topic(self._warehouse, request.graph, self._listener) as session:
-            facts = Facts(project, request, session.now(), follow_spec(session, project, request.graph))
+            facts = Facts(
+                project,
+                request,
+                session.now(),
+                follow_spec(session, project, request.graph, request.graph.topic.tables),
+            )
             driver = Driver(facts.with_log(session, LogReader(), request.first_day), execution)
             driver.run(project.settings.parallel)
             report = driver.report

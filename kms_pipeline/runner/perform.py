@@ -13,7 +13,7 @@ from kms_pipeline import steps
 from kms_pipeline.planning.actions import Action
 from kms_pipeline.planning.outcomes import Failure, success_of
 from kms_pipeline.planning.request import Outcome
-from kms_pipeline.quality.anomalies import judge
+from kms_pipeline.quality.anomalies import admit_delivery, score_step
 from kms_pipeline.quality.limits import check_bounds
 from kms_pipeline.runner.attempts import Attempts
 from kms_pipeline.spec.workflows import Graph
@@ -35,7 +35,7 @@ class Performer:
         self.culprit: Step | None = None
         """The step that was at work when an error came."""
         self._work = partial(Work, warehouse=warehouse, graph=graph, run_id=run_id, listener=listener)
-        self._run_id = run_id
+        self._graph, self._run_id = graph, run_id
         self._tasks: dict[Step, Task] = {}
         self._unreleased: dict[Step, Task] = {}
 
@@ -56,6 +56,15 @@ class Performer:
         task = Task(workflow, day, action.version, action.accepted, after_undo, recount)
         self._tasks[action.step] = self._unreleased[action.step] = task
         with self.blaming(action.step):
+            if workflow.traits.loads_delivery and action.version:
+                admit_delivery(
+                    session,
+                    self._graph,
+                    *action.step,
+                    action.version,
+                    accepted=task.accepted,
+                    replayed=after_undo,
+                )
             if action.version != IDLE:
                 attempt, started = self.attempts.id_of(session, action.step), monotonic()
                 with session.time_limit(workflow.timeout):
@@ -68,7 +77,7 @@ class Performer:
             write_metrics(session, workflow, day, task.metrics)
             task.buffer.write(session, loaded=True)
             if not task.skipped:
-                judge(session, workflow, day, task.metrics, seconds)
+                score_step(session, workflow, day, task.metrics, seconds, task.version)
             entry = replace(action.entry, run_id=self._run_id, notes=tuple(task.notes))
             write_entry(session, workflow, day, entry, seconds)
 

@@ -1,6 +1,6 @@
 """Housekeeping around a run, under the topic's lock."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date
 
@@ -42,10 +42,12 @@ def holding_topic(warehouse: Warehouse, graph: Graph, listener: Listener) -> Ite
             yield session
 
 
-def follow_spec(session: Session, project: Project, graph: Graph) -> dict[str, KmsError]:
+def follow_spec(
+    session: Session, project: Project, graph: Graph, tables: Iterable[str]
+) -> dict[str, KmsError]:
     """Creates and alters the tables. Returns the error of each that cannot follow its spec, which stops only itself."""
     mismatches = {}
-    for name in graph.topic.tables:
+    for name in tables:
         try:
             raw = graph[f"raw/{name}"]
             changes = shapes.pending_changes(session, raw, project.settings.undo_days)

@@ -18,6 +18,7 @@ from kms_pipeline.state.entries import mark_absent_readers_stale, mark_rewound, 
 from kms_pipeline.state.log import newest_loaded
 from kms_pipeline.state.topics import set_paused
 from kms_pipeline.steps.base import Listener
+from kms_pipeline.tables.shapes import ShapeError
 from kms_pipeline.tables.undo import undo
 
 
@@ -85,16 +86,16 @@ def rebuild(
     """
     project, topic, execution = warehouse.project, graph.topic, Execution(warehouse, run_id, listener)
     members = {workflow for group in groups for workflow in group}
-    tables = {workflow.subtopic for workflow in members if workflow.is_layer}
+    tables = [name for name in topic.tables if graph[f"raw/{name}"] in members]
     workflows = [*members, *(graph[f"stage/{table}"] for table in tables)]
     with holding_topic(warehouse, graph, listener) as session:
         loaded = newest_loaded(session, (workflow for workflow in graph.values() if workflow.is_undoable))
         newest = max(loaded.values(), default=topic.calendar.previous(topic.start))
         steps = steps_of(workflows, topic.calendar.between(topic.start, newest))
         request = Request(graph, newest, steps, unattended=True, rebuild=True, accept=accept)
-        mismatches = {
-            name: error for name, error in follow_spec(session, project, graph).items() if name not in tables
-        }
+        # The rebuild itself gives a table a shape that it could not take while it had rows.
+        found = follow_spec(session, project, graph, tables)
+        mismatches = {name: error for name, error in found.items() if not isinstance(error, ShapeError)}
         facts = Facts(project, request, session.now(), mismatches).with_log(
             session, LogReader(), request.first_day
         )

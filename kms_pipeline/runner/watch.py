@@ -27,14 +27,14 @@ def watch(session: Session, project: Project, graph: Graph, *, sleep: bool = Tru
     def archive(source: Source, day: date, listing: Listing) -> InputVersion:
         return source.archive(session, day, listing)
 
-    topic, most = graph.topic, None
+    topic, most, warnings = graph.topic, None, list[str]()
     is_long = topic.calendar.undo_limit(topic.start, project.settings.undo_days) < topic.calendar.previous(
         topic.start, _RECENT
     )
     if not sleep and is_long and not take_turn_to_watch(session, topic.name, _ALL_EVERY):
         most = _RECENT
     for (stage, day), entry, state in changed_sources(
-        session, LogReader(), project, graph, archive, sleep=sleep, most=most
+        session, LogReader(), project, graph, archive, warnings.append, sleep=sleep, most=most
     ):
         write_source_state(session, stage, day, state, replacing=entry.observed)
         if not state.resent:
@@ -43,4 +43,4 @@ def watch(session: Session, project: Project, graph: Graph, *, sleep: bool = Tru
             for step, logged in read_log(session, members, day, day).entries.items():
                 if logged.fresh:
                     drop_retry_state(session, *step)
-    return tell_sources(session, project, graph)
+    return warnings + tell_sources(session, project, graph)

@@ -261,6 +261,9 @@ class Topic(Options):
             self._check_table_name(rule.table, "rules", name, "table")
         for name, table in self.tables.items():
             self._check_table(name, table)
+            if table.anomalies:
+                table.anomalies.check_columns(table.columns, "tables", name)
+        self.anomalies.check_columns({column for table in self.tables.values() for column in table.columns})
         return self
 
     def _check_table_name(self, name: str, *place: str) -> None:

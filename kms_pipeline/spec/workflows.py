@@ -77,6 +77,11 @@ class Workflow:
         return self.table.key if self.is_layer else self.custom.key if self.traits.schema else ()
 
     @property
+    def accumulates(self) -> bool:
+        """Whether its table keeps rows that earlier periods have made. Others are worked out whole again."""
+        return self.is_undoable and (self.is_layer or not self.key)
+
+    @property
     def repeats(self) -> bool:
         """Whether it runs again by itself when something that it read has been corrected."""
         custom = self.topic.workflows.get(self.name)

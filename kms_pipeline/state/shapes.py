@@ -1,6 +1,5 @@
 """Under which spec each table was loaded, and which delivery its stage table holds."""
 
-from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
@@ -85,19 +84,3 @@ def last_fingerprint(session: Session, workflow: Workflow, before: date) -> tupl
         workflow=workflow.name,
     )
     return next(((workflow.topic.calendar.period(day, hour), found) for day, hour, found in rows), None)
-
-
-def periods_with_other_fingerprint(session: Session, workflows: Sequence[Workflow]) -> dict[str, int]:
-    """For each of one topic's workflows, the number of loaded periods whose fingerprint is not today's."""
-    return dict(
-        session.rows(
-            f"""
-            SELECT workflow, count(*) FROM etl.etl_log
-            JOIN unnest(:names::text[], :fingerprints::text[]) AS spec (workflow, wanted) USING (workflow)
-            WHERE topic = :topic AND {HAS_WORKED} AND fingerprint <> wanted GROUP BY workflow
-            """,
-            topic=workflows[0].topic.name,
-            names=[workflow.name for workflow in workflows],
-            fingerprints=[workflow.fingerprint for workflow in workflows],
-        )
-    )

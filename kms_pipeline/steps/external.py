@@ -5,13 +5,14 @@ import math
 import os
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
-from kms_pipeline.spec.calendar import first_day
 from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.secrets import redact
 from kms_pipeline.state.metrics import Metrics
 from kms_pipeline.steps.base import Runnable
 from kms_pipeline.usercode.commands import run_command, with_day
+from kms_pipeline.usercode.functions import variables_of
 
 
 class CommandStep(Runnable):
@@ -20,7 +21,6 @@ class CommandStep(Runnable):
 
     def _run(self, command: list[str], variables: dict[str, str]) -> None:
         workflow, output = self.workflow, []
-        start, end = workflow.topic.calendar.window(self.day)
 
         def say(line: str) -> None:
             output.append(line)
@@ -28,15 +28,8 @@ class CommandStep(Runnable):
 
         with TemporaryDirectory() as folder:
             metrics = Path(folder, "metrics.json")
-            variables |= {
-                "KMS_TOPIC": workflow.topic.name,
-                "KMS_DAY": str(first_day(self.day)),
-                "KMS_START": start.isoformat(),
-                "KMS_END": end.isoformat(),
-                "KMS_WORKFLOW": workflow.name,
-                "KMS_METRICS": str(metrics),
-                "KMS_TIMEZONE": workflow.topic.timezone,
-                "KMS_WAREHOUSE_URL": self.work.warehouse.url,
+            variables |= variables_of(workflow, self.day, self.work.warehouse.url) | {
+                "KMS_METRICS": str(metrics)
             }
             try:
                 run_command(command, self.work.project.root, variables, say, self.session.check_interruption)
@@ -50,10 +43,16 @@ class FunctionStep(CommandStep):
     """A function runs in a child process too, so that a timeout can end it and a crash harms nothing else."""
 
     def run(self) -> None:
-        self._run(
-            [sys.executable, "-m", "kms_pipeline.usercode.functions", str(self.workflow.custom.python)],
-            {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        )
+        with NamedTemporaryFile("r", errors="replace") as traceback:
+            module, function = "kms_pipeline.usercode.functions", str(self.workflow.custom.python)
+            try:
+                self._run(
+                    [sys.executable, "-m", module, function, traceback.name],
+                    {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                )
+            except KmsError as error:
+                error.details = redact(traceback.read()) or error.details
+                raise
 
 
 def _read_metrics(path: Path) -> Metrics:

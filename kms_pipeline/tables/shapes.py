@@ -8,7 +8,7 @@ from typing import Any
 from kms_pipeline.spec.calendar import Hour, first_day
 from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.relations import Relation, Relations
-from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import Changes, create, extend, missing_lookups, reshape, stored_columns
 from kms_pipeline.sql.layouts import IS_REAL, number_layouts, raw_layouts, stage_layouts
 from kms_pipeline.sql.session import LockedError, Session, StatementError
@@ -150,30 +150,13 @@ def apply(session: Session, statements: list[str]) -> None:
             ) from None
 
 
-def loaded_under_another_spec(session: Session, graph: Graph) -> list[str]:
-    """A sentence for each table that may differ from a clean load, because its spec has changed since."""
-    workflows = [workflow for workflow in graph.values() if workflow.enabled and _accumulates(workflow)]
-    counts = stored.periods_with_other_fingerprint(session, workflows) if workflows else {}
-    return [
-        f"{graph.topic.name}/{workflow.name} has loaded {count:,} {graph.topic.every}{'s' * (count > 1)} "
-        f"under an earlier spec. {_to_apply(workflow)}"
-        for workflow in workflows
-        if (count := counts.get(workflow.name))
-    ]
-
-
 def note_on_changed_spec(session: Session, workflow: Workflow, day: date) -> str | None:
     """What a step has to say if it is the first under a changed spec."""
-    last = stored.last_fingerprint(session, workflow, day) if _accumulates(workflow) else None
+    last = stored.last_fingerprint(session, workflow, day) if workflow.accumulates else None
     if not last or last[1] in (None, workflow.fingerprint):
         return None
     label = workflow.topic.calendar.label(last[0])
     return f"The spec has changed, and the rows up to {label} stay as they were loaded. {_to_apply(workflow)}"
-
-
-def _accumulates(workflow: Workflow) -> bool:
-    """Whether its table keeps rows that earlier periods have made. Others are worked out whole again."""
-    return workflow.is_undoable and (workflow.is_layer or not workflow.key)
 
 
 def _to_apply(workflow: Workflow) -> str:

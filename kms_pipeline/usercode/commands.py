@@ -15,7 +15,7 @@ from kms_pipeline.spec.secrets import redact
 from kms_pipeline.usercode.supervisor import SupervisedProcess
 
 _KEPT_OUTPUT = 64_000  # bytes, from the end
-POLL_SECONDS = 0.1  # seconds between looks at the time limit
+POLL_SECONDS = 0.1  # between checks of the time limit
 
 
 def with_day(command: Sequence[str], day: date) -> list[str]:

@@ -73,7 +73,9 @@ def load_function(name: str, root: Path) -> Callable[..., Any]:
     try:
         function: Callable[..., Any] = getattr(import_module(module), attribute)
     except Exception as error:
-        raise KmsError(f"cannot load {describe_exception(name, error, root)}") from error
+        raise KmsError(
+            f"cannot load {describe_exception(name, error, root)}", details=traceback.format_exc()
+        ) from error
     return function
 
 
@@ -89,7 +91,7 @@ def describe_exception(name: str, error: BaseException, root: Path) -> str:
     return f"{name}: {type(error).__name__}{place}: {' '.join(str(error).split())}"
 
 
-def _main(name: str) -> None:
+def _main(name: str, traceback_file: str) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s", stream=sys.stdout)
     root = Path.cwd()
     try:
@@ -100,8 +102,9 @@ def _main(name: str) -> None:
             Path(os.environ["KMS_METRICS"]).write_text(text)
     except Exception as error:
         sys.stdout.flush()
+        Path(traceback_file).write_text(traceback.format_exc(), errors="backslashreplace")
         sys.exit(str(error) if isinstance(error, KmsError) else describe_exception(name, error, root))
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1])
+    _main(*sys.argv[1:])

@@ -171,3 +171,12 @@ def test_a_functions_column_that_starts_out_null_takes_its_type_later(feed):
     feed.deliver("trees", 2, "id,height,name", "1,1,oak")
     loaded(feed.run())
     assert feed.rows("SELECT size FROM t_refined.trees") == [(3,)]
+
+
+def test_a_function_that_fails_keeps_its_traceback_in_the_log(feed):
+    feed.write("failing.py", "def inner():\n    raise ValueError('no')\n\ndef outer(context):\n    inner()\n")
+    feed.topic("workflows: {broken: {python: 'failing:outer'}}", days=1)
+    [outcome] = feed.run().problems
+    assert "Traceback" not in outcome.message
+    assert feed.value("SELECT details FROM etl.run_log") == outcome.details
+    assert "in outer" in outcome.details and "in inner" in outcome.details

@@ -2,7 +2,8 @@
 
 import pytest
 
-from kms_pipeline.tables.shapes import loaded_under_another_spec
+from kms_pipeline.planning.notices import notices
+from kms_pipeline.planning.planner import Planner
 from kms_pipeline_tests.feed import loaded, problem
 
 
@@ -61,7 +62,8 @@ def test_an_option_that_stored_rows_would_need_blocks_until_a_rebuild(
 def test_an_option_that_holds_for_new_days_says_what_it_leaves_as_it_was(feed, files):
     def remarks():
         with feed.warehouse.session() as session:
-            return loaded_under_another_spec(session, feed.graph())
+            planner = Planner(session, feed.warehouse.project, [feed.graph()])
+            return [f"{notice.text}: {notice.command}" for notice in notices(planner)]
 
     spec(feed, more=", refined: {columns: {twice: id * 2}}")
     loaded(feed.run(until=1))
@@ -72,8 +74,7 @@ def test_an_option_that_holds_for_new_days_says_what_it_leaves_as_it_was(feed, f
     ]
     assert "the rows up to 2022-04-04 stay as they were loaded" in note
     assert remarks() == [
-        "t/refined/sales has loaded 1 day under an earlier spec. "
-        "To apply today's spec to all: kms rebuild t/sales --yes"
+        "refined/sales still holds periods that were loaded under an earlier spec: kms rebuild t/sales --yes"
     ]
     loaded(feed.rebuild())
     assert remarks() == []
