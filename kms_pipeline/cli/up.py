@@ -5,7 +5,7 @@ import signal
 import socket
 import sys
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -48,6 +48,7 @@ def up(
         url = _url(host, port)
         print("Starting Dagster...", flush=True)
         services = Services(loaded, host, port, url)
+        stack.callback(_record_stop, loaded)
         stack.callback(services.stop)
         dashboard = stack.enter_context(closing(_Dashboard(loaded, listening, url)))
         spec = _spec_files(loaded.root)
@@ -102,6 +103,15 @@ def _ready_project(given: Path | None) -> "Project":
         migrate(session)
     ProjectStorage(project.root)
     return project
+
+
+def _record_stop(project: "Project") -> None:
+    from kms_pipeline.sql.connection import Warehouse
+    from kms_pipeline.state.ticks import record_stop
+
+    # In an outage, the screens conclude the same a few minutes later, from the missing ticks.
+    with suppress(KmsError), closing(Warehouse(project)) as warehouse, warehouse.session() as session:
+        record_stop(session)
 
 
 def _listen(host: str, port: int, option: str) -> socket.socket:
@@ -160,7 +170,9 @@ class _Dashboard:
         from kms_pipeline.sql.connection import Warehouse
 
         self._warehouses.close()
-        self._app = create_app(self._warehouses.enter_context(closing(Warehouse(project))), self._dagster_url)
+        self._app = create_app(
+            self._warehouses.enter_context(closing(Warehouse(project))), self._dagster_url, with_sensors=True
+        )
 
     def close(self) -> None:
         self._server.should_exit = True

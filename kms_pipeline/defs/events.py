@@ -47,7 +47,7 @@ def materialization(
     metadata["result"] = summary
     if entry.notes:
         metadata["notes"] = "\n".join(entry.notes)
-    if workflow.kind in ("refined", "sql"):
+    if workflow.traits.is_derived:
         stored = stored_columns(session, relation_of(workflow) or "")
         if columns := {name: type_ for name, type_ in stored.items() if name not in BOOKKEEPING}:
             metadata["dagster/column_schema"] = column_schema(workflow, columns)

@@ -1,4 +1,4 @@
-"""Makes Dagster runs of the command line's days, in its own process."""
+"""Records each period of the command line as a Dagster run, in the command's own process."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -11,11 +11,11 @@ from sqlalchemy.exc import OperationalError
 
 from kms_pipeline.defs.assets import topic_assets, topic_job
 from kms_pipeline.defs.home import write_home
-from kms_pipeline.defs.missed import missed_steps, show_steps
 from kms_pipeline.defs.partitions import partition_key
 from kms_pipeline.defs.record import Events, LoadOptions, Record
 from kms_pipeline.defs.runs import PARTITION, TRIGGER, alive, runs_in_flight
 from kms_pipeline.defs.specs import asset_key, job_name, op_name
+from kms_pipeline.defs.sync import Sync
 from kms_pipeline.planning.request import Report, Request
 from kms_pipeline.spec.errors import TransientError
 from kms_pipeline.spec.workflows import Graph
@@ -51,7 +51,7 @@ class Launcher:
         self.instance.dispose()
 
     def execute(self, request: Request, run_id: str, report: Future[Report]) -> None:
-        """Returns when the report is recorded. Whatever went wrong with the load fails only the run."""
+        """Returns when the report is recorded. A step that has not loaded fails the run, and raises nothing."""
         graph, workflows = request.graph, request.workflows
         options = {name: True for name in LoadOptions.model_fields if getattr(request, name)}
         config = {"ops": {op_name(graph.topic.name): {"config": options}}} if options else {}
@@ -73,18 +73,13 @@ class Launcher:
                 return  # The caller has the reason from the report.
 
     def show_missed(self, graphs: Sequence[Graph]) -> None:
-        """It also ends the runs that were killed, which would stay "started" while no sensor ticks."""
+        """Brings Dagster in line with the log. It also fails killed runs, which no sensor may be there to do."""
         with _storing(), self._warehouse.session() as session:
             migrate(session)
             for graph in graphs:
                 runs_in_flight(self.instance, session, self._warehouse.project, graph.topic.name)
-                show_steps(
-                    self.instance,
-                    session,
-                    self._warehouse.project,
-                    graph,
-                    missed_steps(self.instance, session, graph),
-                )
+                sync = Sync(self.instance, session, self._warehouse.project, graph)
+                sync.apply(sync.differing_periods())
 
     def _await_report(self, record: Record) -> Events:
         return record.report(self._reports.pop(record.context.run.run_id).result())

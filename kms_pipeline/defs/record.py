@@ -10,19 +10,17 @@ from pydantic import Field
 from kms_pipeline.defs.events import data_version, evaluations, materialization
 from kms_pipeline.defs.internals import report_planned
 from kms_pipeline.defs.partitions import partition_key, period_of
+from kms_pipeline.defs.reasons import correction_text, failure_text
 from kms_pipeline.defs.specs import asset_key
-from kms_pipeline.planning.request import Correction, Outcome, Report
+from kms_pipeline.planning.request import Outcome, Report
 from kms_pipeline.quality.checks import Check, run_checks
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.entries import mark_shown
 from kms_pipeline.state.log import Entry, Step, newest_loaded, read_log
+from kms_pipeline.state.shown import mark_shown
 
 Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[None] | dg.AssetCheckEvaluation]
-
-_VERBS = {"failed": "failed", "waiting": "waits", "late": "is late", "blocked": "is blocked"}
-_LISTED = 10
 
 
 class LoadOptions(dg.Config):
@@ -57,15 +55,15 @@ class Record:
         return period_of(self.graph.topic, self.context.partition_key)
 
     def report(self, report: Report) -> Events:
-        """By day, and within a day each workflow after those that it depends on."""
+        """Yields its events by period, and within a period each workflow after those that it depends on."""
         outcomes = [
             outcome
             for step, outcome in report.outcomes.items()
             if outcome.result != "unchanged" or step not in self.total.outcomes
         ]
         self.total.add(report)
-        for correction in report.corrections:
-            self.context.log.info(_describe(correction))
+        for text in filter(None, map(correction_text, report.corrections)):
+            self.context.log.info(text)
         if not outcomes:
             return
         outcomes.sort(key=lambda outcome: (outcome.day, self.graph.position[outcome.workflow.name]))
@@ -74,11 +72,13 @@ class Record:
             for outcome in outcomes:
                 entry = log[outcome.workflow, outcome.day]
                 yield from (
-                    self._loaded(session, outcome, entry) if outcome.ok else self._lost(session, outcome)
+                    self._loaded(session, outcome, entry)
+                    if outcome.ok
+                    else self._not_loaded(session, outcome)
                 )
 
     def checks_alone(self) -> Events:
-        """Of the assets that this run does not load. They also count the table as it is now."""
+        """Runs the selected checks of the assets that this run does not load. They also count the table anew."""
         chosen = self.context.selected_asset_check_keys
         for workflow in self.graph.values():
             names = {key.name for key in chosen if key.asset_key == asset_key(workflow)}
@@ -98,12 +98,9 @@ class Record:
                     self.total.outcomes[workflow, day] = outcome
 
     def conclude(self) -> None:
-        """Fails the run unless all of its steps have loaded. Causes come before what they block."""
-        problems = sorted(self.total.problems, key=lambda outcome: (outcome.result == "blocked", outcome.day))
-        lines = [f"{o.workflow.name} of {o.day} {_VERBS[o.result]}: {o.message}" for o in problems]
-        if lines:
-            more = [f"and {len(lines) - _LISTED} more"] * (len(lines) > _LISTED)
-            raise dg.Failure("\n".join(lines[:_LISTED] + more), allow_retries=False)
+        """Fails the run unless all of its steps have loaded."""
+        if problems := self.total.problems:
+            raise dg.Failure(failure_text(problems), allow_retries=False)
 
     def _loaded(self, session: Session, outcome: Outcome, entry: Entry) -> Events:
         workflow, day = step = outcome.workflow, outcome.day
@@ -121,10 +118,12 @@ class Record:
             yield from self._checked(workflow, day, run_checks(session, self.graph, workflow, day))
             mark_shown(session, workflow, day, entry)
 
-    def _lost(self, session: Session, outcome: Outcome) -> Events:
+    def _not_loaded(self, session: Session, outcome: Outcome) -> Events:
         workflow, day = step = outcome.workflow, outcome.day
         if outcome.result != "failed":
             return
+        if outcome.details:
+            self.context.log.error(f"{workflow.name} of {day}:\n{outcome.details}")
         if step not in self._planned:
             self._planned.add(step)
             report_planned(self.context.instance, self.context.run, asset_key(workflow), partition_key(day))
@@ -133,18 +132,3 @@ class Record:
 
     def _checked(self, workflow: Workflow, day: date, checks: list[Check]) -> Events:
         return evaluations(self.context.instance, workflow, day, checks)
-
-
-def _describe(correction: Correction) -> str:
-    def listed(steps: list[Step]) -> str:
-        more = f" and {len(steps) - _LISTED} more" * (len(steps) > _LISTED)
-        return ", ".join(f"{w.topic.name}/{w.name} of {day}" for w, day in steps[:_LISTED]) + more
-
-    rows = sum((correction.changed_rows or {}).values())
-    what = "A late step" if correction.is_late else "A correction"
-    text = f"{what} replayed {len(correction.replayed):,} steps. Rows that came out differently: {rows:,}."
-    if correction.stale:
-        text += f" Stale now: {listed(correction.stale)}."
-    if correction.not_repeated:
-        text += f" Not repeated: {listed(correction.not_repeated)}."
-    return text

@@ -22,15 +22,6 @@ _CHECKS = {
     "metrics": "The workflow's own metrics are within their forecast.",
     "expect": "The other metrics are within their bounds.",
 }
-_DESCRIPTIONS = {
-    "stage": "The delivery, typed and checked.",
-    "raw": "The current rows, as delivered.",
-    "refined": "The current rows, with their derived columns.",
-    "sql": "The rows of a query, period by period.",
-    "python": "Calls a Python function.",
-    "command": "Runs a command.",
-    "rules": "Tests the rules that span tables.",
-}
 
 
 def asset_key(workflow: Workflow) -> dg.AssetKey:
@@ -68,7 +59,7 @@ def asset_spec(project: Project, workflow: Workflow) -> dg.AssetSpec:
     return dg.AssetSpec(
         asset_key(workflow),
         deps=deps,
-        description=_DESCRIPTIONS[workflow.kind] + " It is disabled." * (not workflow.enabled),
+        description=workflow.traits.description + " It is disabled." * (not workflow.enabled),
         group_name=topic.name,
         metadata=metadata,
         # The lineage shows only the last part of a key, which a table's three layers share.
@@ -95,9 +86,9 @@ def column_schema(workflow: Workflow, columns: Columns) -> dg.TableSchema:
 
 def _declared_columns(workflow: Workflow) -> Columns:
     """The columns of a query are known only once it has run, and come with its materializations."""
-    if workflow.kind == "stage":
+    if workflow.traits.reads_source:
         return {name: column.type.sql for name, column in workflow.table.columns.items()}
-    return workflow.table.raw_columns if workflow.kind == "raw" else {}
+    return workflow.table.raw_columns if workflow.traits.loads_delivery else {}
 
 
 def _last_of(graph: Graph) -> list[Workflow]:

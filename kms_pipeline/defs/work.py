@@ -8,18 +8,20 @@ from typing import Any
 from kms_pipeline.alerts.digests import send_digests
 from kms_pipeline.defs.events import logged_outcome
 from kms_pipeline.defs.internals import backfill_of
-from kms_pipeline.defs.partitions import period_of
+from kms_pipeline.defs.partitions import partition_key, period_of
+from kms_pipeline.defs.reasons import changed_delivery_text
 from kms_pipeline.defs.record import Events, Record
-from kms_pipeline.defs.runs import alive, is_from
+from kms_pipeline.defs.runs import PARTITION, TRIGGER, alive, is_from
 from kms_pipeline.defs.specs import asset_key
 from kms_pipeline.planning.planner import with_back_off
 from kms_pipeline.planning.request import Outcome, Report, Request, steps_of
 from kms_pipeline.planning.series import CatchUp
 from kms_pipeline.runner.day import Runner
+from kms_pipeline.runner.watch import watch
 from kms_pipeline.spec.secrets import redact
+from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.state.attempts import read_retry_states
 from kms_pipeline.state.log import read_log
-from kms_pipeline.state.migrations import migrate
 from kms_pipeline.state.topics import paused_topics
 from kms_pipeline.steps.base import Listener
 
@@ -35,30 +37,30 @@ class _RunLog(Listener):
 def work(record: Record) -> Events:
     run, is_last = record.context.run, True
     with alive(record.warehouse, run.run_id):
-        with record.warehouse.session() as session:
-            migrate(session)
-        if is_from("sensor", run):
-            yield from _catch_up(record)
+        # A sensor's run does not sleep until a young file has settled, since a later tick finds that file.
+        unattended = is_from("sensor", run)
+        runner = Runner(record.warehouse, _RunLog(record), run_id=run.run_id, sleeps=not unattended)
+        if unattended:
+            yield from _catch_up(record, runner)
         elif record.selected:
-            is_last = yield from _asked_day(record)
+            is_last = yield from _asked_day(record, runner)
         yield from record.checks_alone()
         if record.selected and is_last:
             for line in send_digests(record.warehouse, [record.graph], unattended=True):
                 record.context.log.info(line)
 
 
-def _execute(record: Record, request: Request) -> Report:
-    return _runner(record).run(request)
-
-
-def _runner(record: Record) -> Runner:
-    return Runner(record.warehouse, _RunLog(record), run_id=record.context.run.run_id, sleeps=False)
-
-
-def _catch_up(record: Record) -> Events:
-    """The plan is made anew, and followed to its end: a tick for each day would cost more than the days."""
-    reports = iter(CatchUp(_runner(record), [record.graph], retry=with_back_off))
-    while not _is_paused(record) and (report := next(reports, None)):
+def _catch_up(record: Record, runner: Runner) -> Events:
+    """Makes the plan anew and follows it to its end, since a tick for each period would cost more than its load."""
+    series = CatchUp(runner, [record.graph], retry=with_back_off)
+    while not _is_paused(record) and (request := series.next_request()):
+        report = runner.run(request)
+        series.record(request, report)
+        if report.problems and not record.total.problems:
+            # A re-execution asks for the run's partition, and has to try the period that has failed.
+            record.context.instance.add_run_tags(
+                record.context.run.run_id, {PARTITION: partition_key(request.day)}
+            )
         yield from record.report(report)
     yield from record.report(_overtaken(record))
 
@@ -84,25 +86,58 @@ def _overtaken(record: Record) -> Report:
     return report
 
 
-def _asked_day(record: Record) -> Generator[Any, None, bool]:
+def _asked_day(record: Record, runner: Runner) -> Generator[Any, None, bool]:
     """Returns whether no later run of a backfill is to come."""
     day = record.day
-    request = Request(record.graph, day, steps_of(record.selected, [day]), **record.options)
+    request = Request(record.graph, day, steps_of(_asked_workflows(record), [day]), **record.options)
     request = _with_backfill(record, request)
     # Dagster launches a backfill's days in order, but does not promise to.
     for earlier in _open_days(record, request):
-        report = _execute(record, replace(request, day=earlier))
+        report = runner.run(replace(request, day=earlier))
         loaded = {step: outcome for step, outcome in report.outcomes.items() if outcome.ok}
         yield from record.report(Report(loaded, report.corrections))
         if report.problems:
             request = _with_backfill(record, request)
             break
-    yield from record.report(_execute(record, request))
+    yield from record.report(_with_changed_deliveries(record, runner.run(request)))
     return all(other <= day for _, other in request.steps)
 
 
+def _asked_workflows(record: Record) -> list[Workflow]:
+    """A sensor's run had selected the assets of its first period. Its re-execution adds those that have failed."""
+    if record.context.run.tags.get(TRIGGER) != "sensor":
+        return record.selected
+    graph, day = record.graph, record.day
+    with record.warehouse.session() as session:
+        log, failed = read_log(session, graph.values(), day, day), read_retry_states(session, [graph])
+    return [w for w in graph.values() if w in record.selected or (w, day) in failed or not log[w, day].fresh]
+
+
+def _with_changed_deliveries(record: Record, report: Report) -> Report:
+    """Says so if a table's file has changed, and the run has left out the stage that would read it."""
+    graph, day = record.graph, record.day
+    stages = {graph.layer("stage", w) for w in record.selected if w.is_layer} - set(record.selected)
+    if not stages:
+        return report
+    with record.warehouse.session() as session:
+        watch(session, record.warehouse.project, graph)
+        log = read_log(session, stages, day, day)
+    for stage in (stage for stage in stages if log[stage, day].is_resent):
+        record.context.log.warning(text := changed_delivery_text(graph, stage, day))
+        for step, outcome in report.outcomes.items():
+            if outcome.result == "unchanged" and (outcome.workflow.subtopic, outcome.day) == (
+                stage.subtopic,
+                day,
+            ):
+                report.outcomes[step] = replace(outcome, message=text)
+    return report
+
+
 def _with_backfill(record: Record, request: Request) -> Request:
-    """Its days share one correction. One that has failed in it would fail that of each later day again."""
+    """Adds the backfill's other periods, so that all share one correction.
+
+    A step that has failed in the backfill is left out, or it would fail each later period's correction again.
+    """
     workflows = {asset_key(workflow): workflow for workflow in record.graph.values()}
     if not (backfill := backfill_of(record.context, workflows)):
         return request

@@ -1,9 +1,11 @@
 """A project's real definitions and instance in this process. The test plays the daemon."""
 
 import time
-from functools import cached_property
+from functools import cached_property, partial
+from unittest.mock import patch
 
 import dagster as dg
+from dagster._core.execution.backfill import PartitionBackfill
 
 from kms_pipeline import build_definitions
 from kms_pipeline.defs.home import write_home
@@ -84,16 +86,62 @@ class Site:
         return runs, answer
 
     def materialize(self, number, *workflows, topic="t", tags=None, **options):
-        """As from the UI."""
+        """As from the UI, for a day's number or a partition's key."""
         keys = [key(workflow, topic) for workflow in workflows] or None
         config = {"ops": {f"{topic}_day": {"config": options}}}
-        return self._execute(topic, str(day(number)), keys, tags, config)
+        return self._execute(
+            topic, number if isinstance(number, str) else str(day(number)), keys, tags, config
+        )
 
     def _execute(self, topic, partition, keys, tags, config=None):
         job = self.definitions.resolve_job_def(f"{topic}_load")
         return job.execute_in_process(
             config, self.instance, partition, raise_on_error=False, asset_selection=keys, tags=tags
         )
+
+    def re_execute(self, run, topic="t"):
+        """As "Re-execute all" does: with the stored run's tags and assets."""
+        stored = self.instance.get_run_by_id(run.run_id)
+        job = self.definitions.resolve_job_def(f"{topic}_load")
+        create = partial(self.instance.create_run_for_job, parent_run_id=run.run_id, root_run_id=run.run_id)
+        with patch.object(self.instance, "create_run_for_job", create):
+            keys = list(stored.asset_selection or ()) or None
+            return job.execute_in_process(
+                None, self.instance, None, False, asset_selection=keys, tags=stored.tags
+            )
+
+    def add_backfill(self, partitions, workflows):
+        """Returns its id, for the tags of its runs."""
+        stored = PartitionBackfill.from_asset_partitions(
+            backfill_id="abcdefgh",
+            asset_graph=self.definitions.resolve_asset_graph(),
+            partition_names=partitions,
+            asset_selection=[key(workflow) for workflow in workflows],
+            backfill_timestamp=time.time(),
+            tags={},
+            dynamic_partitions_store=self.instance,
+            all_partitions=False,
+            title=None,
+            description=None,
+            run_config=None,
+        )
+        self.instance.add_backfill(stored)
+        return stored.backfill_id
+
+    def fail_to_launch(self, number):
+        job, tags = self.definitions.resolve_job_def("t_load"), {"dagster/partition": str(day(number))}
+        self.instance.report_run_failed(self.instance.create_run_for_job(job, tags=tags))
+
+    def colours(self, workflow, topic="t"):
+        """A letter for each partition, as the UI shows it: green, red, or a dot for a missing one."""
+        partitions = self.definitions.resolve_job_def(f"{topic}_load").partitions_def
+        keys = partitions.get_partition_keys()
+        shown = self.instance.get_status_by_partition(key(workflow, topic), keys, partitions) or {}
+        letters = {"MATERIALIZED": "g", "FAILED": "r", "IN_PROGRESS": "~"}
+        return "".join(letters[shown[name].name] if shown.get(name) else "." for name in keys)
+
+    def lines(self, run):
+        return [event.user_message or event.message for event in self.instance.all_logs(run.run_id)]
 
     def green(self, workflow, topic="t"):
         days = self.instance.get_materialized_partitions(key(workflow, topic))

@@ -174,6 +174,43 @@ def test_a_teams_asset_reads_the_warehouse_through_the_resource(feed, site):
     assert dg.materialize_to_memory([total], resources=site.definitions.resources).asset_value("total") == 11
 
 
+def test_refined_alone_and_the_sensor_say_that_the_file_has_changed(feed, site):
+    feed.topic(ORDERS, days=1)
+    deliver_orders(feed, 1)
+    loaded(feed.run())
+    feed.deliver("orders", 1, "id,price", "1,25")
+    run = site.materialize(1, "refined/orders")
+    hint = (
+        f"The delivery of t/orders for {day(1)} has changed since it was loaded. To load the new one, "
+        "materialize t/stage/orders, t/raw/orders, t/refined/orders together"
+    )
+    assert [line for line in site.lines(run) if line.startswith(hint)]
+    assert site.materializations("refined/orders", 1)[0]["result"].startswith(f"unchanged: {hint}")
+    assert site.tick().startswith(hint)
+
+    assert "A correction replayed 2 steps. 2 rows came out differently." in site.lines(site.materialize(1))
+    assert site.tick() == f"All is loaded, up to {day(1)}."
+
+
+def test_too_many_rejects_are_explained_once_with_the_way_to_accept_them(feed, site):
+    feed.topic(ORDERS + "    max_rejects: 0", days=1)
+    feed.deliver("orders", 1, "id,price", "1,10", "2,dear")
+    for text in (site.failure(site.materialize(1)), site.tick()):
+        assert text.count("max_rejects") == 1
+        assert "with the tag kms/accept set to true" in text
+        assert "ops: {t_day: {config: {accept: true}}}" in text
+    assert site.materialize(1, tags={"kms/accept": "true"}).success
+    assert feed.rows("SELECT id FROM t_refined.orders") == [(1,)]
+
+
+def test_a_failure_of_users_python_has_its_traceback_in_the_runs_log(feed, site):
+    feed.topic("workflows: {report: {python: 'reports:write'}}", days=1)
+    feed.write("reports.py", "def write(context):\n    return {}['total']\n")
+    [traceback] = [line for line in site.lines(site.materialize(1)) if "Traceback" in line]
+    assert 'reports.py", line 2, in write' in traceback
+    assert "KeyError: 'total'" in traceback
+
+
 def test_a_commands_output_reaches_the_runs_log(feed, site):
     feed.topic(with_command("echo sent to ftp://me:hush-hush@localhost"), days=1)
     deliver_orders(feed, 1)

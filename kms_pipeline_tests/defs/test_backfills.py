@@ -1,10 +1,7 @@
 """The runs of a backfill, in the orders in which Dagster may launch them."""
 
-import time
-
 import pytest
 from dagster._core.asset_graph_view.asset_graph_view import AssetGraphView
-from dagster._core.execution.backfill import PartitionBackfill
 
 from kms_pipeline_tests.defs.site import ALL, ORDERS, deliver_orders, key
 from kms_pipeline_tests.feed import day, loaded
@@ -12,21 +9,7 @@ from kms_pipeline_tests.feed import day, loaded
 
 def backfill(site, *numbers, **tags):
     """Returns whether each day's run has succeeded."""
-    stored = PartitionBackfill.from_asset_partitions(
-        backfill_id="abcdefgh",
-        asset_graph=site.definitions.resolve_asset_graph(),
-        partition_names=[str(day(number)) for number in sorted(numbers)],
-        asset_selection=[key(workflow) for workflow in ALL],
-        backfill_timestamp=time.time(),
-        tags={},
-        dynamic_partitions_store=site.instance,
-        all_partitions=False,
-        title=None,
-        description=None,
-        run_config=None,
-    )
-    site.instance.add_backfill(stored)
-    tags = {"dagster/backfill": stored.backfill_id, **tags}
+    tags = {"dagster/backfill": site.add_backfill([str(day(n)) for n in sorted(numbers)], ALL), **tags}
     return [site.materialize(number, tags=tags).success for number in numbers]
 
 
@@ -54,6 +37,15 @@ def test_corrected_days_share_one_replay_and_refined_follows_the_new_raw(feed, s
     assert backfill(site, 1, 2, 3) == [True] * 3
     assert raw_loads(feed) == [2, 2, 2]
     assert feed.state() == clean_load()
+
+
+def test_a_first_backfill_tells_of_no_correction_and_one_changed_row_is_1_row(feed, site):
+    feed.topic(ORDERS.replace("refined:", "# refined:"), days=3)
+    tags = {"dagster/backfill": site.add_backfill([str(day(n)) for n in (1, 2, 3)], ALL[:2])}
+    lines = [line for number in (1, 2, 3) for line in site.lines(site.materialize(number, tags=tags))]
+    assert not [line for line in lines if "replayed" in line]
+    feed.deliver("orders", 3, "id,price", "0,3", "3,11")
+    assert "A correction replayed 1 step. 1 row came out differently." in site.lines(site.materialize(3))
 
 
 def test_force_reloads_each_day_once(feed, site):

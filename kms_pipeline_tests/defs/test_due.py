@@ -107,6 +107,31 @@ def test_runs_that_die_before_any_attempt_are_not_requested_again_and_again(feed
     assert site.tick().startswith(f"2 runs for {day(1)} have ended before they could load anything")
 
 
+def test_the_topic_goes_on_after_the_older_of_two_failed_runs_is_deleted(feed, site):
+    feed.topic(ORDERS, days=1)
+    deliver_orders(feed, 1)
+    used = []
+    for _ in range(2):
+        used.append(site.tick())
+        site.instance.report_run_failed(add_run(site, dg.DagsterRunStatus.STARTING, used[-1].tags))
+    site.instance.delete_run(site.runs()[0].run_id)
+    assert site.tick().run_key not in [request.run_key for request in used]
+
+
+def test_a_later_day_fails_in_a_catch_up_and_a_re_execution_tries_that_day(feed, site):
+    feed.topic(ORDERS, days=2)
+    deliver_orders(feed, 1)
+    feed.deliver("orders", 2, "id,prize", "2,10")
+    loaded(feed.run_days(1, only=["stage/orders", "raw/orders"]))
+    [run], _ = site.settle()
+    assert site.runs()[0].tags["dagster/partition"] == str(day(2))
+    assert site.failure(site.re_execute(run)).startswith(f"stage/orders of {day(2)} failed: ")
+
+    deliver_orders(feed, 2)
+    assert site.re_execute(run).success
+    assert [site.colours(workflow) for workflow in ALL] == ["gg"] * 3
+
+
 @pytest.mark.parametrize("elsewhere", [False, True])
 def test_it_waits_for_a_living_run_and_clears_a_dead_one_whatever_the_servers_zone(
     feed, site, monkeypatch, elsewhere
@@ -124,6 +149,13 @@ def test_it_waits_for_a_living_run_and_clears_a_dead_one_whatever_the_servers_zo
         assert "in flight" in site.tick()
     assert isinstance(site.tick(), dg.RunRequest)
     assert site.runs()[0].status == dg.DagsterRunStatus.FAILURE
+
+
+def test_a_tick_does_not_sleep_until_a_young_file_has_settled(feed, site):
+    feed.write("topics/t.yaml", f"topic: t\nstart: {day(1)}\nend: {day(1)}\nsettle: 2h\n{ORDERS}")
+    deliver_orders(feed, 1)
+    assert site.tick().startswith(f"t/stage/orders of {day(1)} waits: ")
+    assert feed.value("SELECT now() - at < '1 hour' FROM etl.ticks")
 
 
 def test_it_leaves_a_busy_or_rewound_topic_alone(feed, site):
@@ -171,12 +203,13 @@ def test_a_resent_file_loads_unasked_under_redelivery_apply(feed, site, clean_lo
     assert feed.state() == clean_load()
 
 
-def test_a_tick_adds_what_dagster_has_missed_but_no_day_off(feed, site):
+def test_a_tick_adds_what_dagster_has_missed(feed, site):
     feed.topic(ORDERS + "    days: [mon, wed, thu]", days=4)
     deliver_orders(feed, 1, 3)
     loaded(feed.run())
     site.tick()
-    assert site.green("raw/orders") == [1, 3]
+    assert site.green("raw/orders") == [1, 2, 3]
+    assert site.materializations("raw/orders", 2)[0]["result"] == "skipped: no delivery on this day"
     deliver_orders(feed, 4)
     loaded(feed.run())
     site.tick()

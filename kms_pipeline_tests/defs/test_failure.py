@@ -20,6 +20,7 @@ def test_a_failure_of_kms_run_is_told_once_and_what_it_blocks_is_not(feed, site)
     feed.deliver("orders", 1, "id,price", "1,0")
     assert tickets(site) == []
     feed.kms("run", status=1)
+    assert (feed.root / "tickets").exists()  # It has not waited for the sensor.
     assert tickets(site) == [f"t {day(1)} refined/orders division by zero"]
 
     assert not site.materialize(1).success

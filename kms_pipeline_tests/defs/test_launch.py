@@ -20,8 +20,9 @@ HANGS = "test -e go || { sleep 600 & touch hanging; wait; }"
 
 
 def launch(feed, number, *only, error=None):
-    steps = steps_of(choose_workflows(feed.graph(), only), [day(number)])
-    request, run_id, report = Request(feed.graph(), day(number), steps), str(uuid.uuid4()), Future()
+    period = day(number) if isinstance(number, int) else number
+    steps = steps_of(choose_workflows(feed.graph(), only), [period])
+    request, run_id, report = Request(feed.graph(), period, steps), str(uuid.uuid4()), Future()
     if error:
         report.set_exception(error)
     else:
