@@ -12,7 +12,7 @@ from kms_pipeline.quality.tolerance import Band, Tolerance
 HISTORY_DAYS = 182
 FITTED_DAYS = 98  # Three months and a week. Older days only show what holidays and anniversaries bring.
 MIN_DAYS = 5  # One week of a feed that rests at weekends.
-OUTAGE_DAYS = 28  # For so long after a count has collapsed, its return to the old level is no anomaly.
+COLLAPSE = log(1.7)
 
 
 def daily_band(
@@ -57,6 +57,8 @@ def daily_band(
     expected = ordinary = fit.expected(effect)
     plausible = [expected, *also_plausible, *noise.habits(seen, hindcasts, spread, expected)]
     plausible += lasting(same_weekday)
+    if (fall := fit.former_level - fit.level) > COLLAPSE:
+        plausible.append(fit.expected(effect + fall))  # The end of an outage is no anomaly.
     for is_alike in _places_in_month(day, off):
         alike = [i for i, d in enumerate(days) if is_alike(d)][-3:]
         if monthly := lasting(alike):

@@ -11,6 +11,10 @@ from math import expm1, log1p
 
 SATURDAY, SUNDAY = 5, 6
 LEVEL_DAYS = 7  # A shift becomes the level once it holds the majority of these.
+FORMER_DAYS = 35
+CARRY_OVER_DAYS = 28  # With fewer, a carry-over from day to day cannot be told from chance.
+LEAST_CARRY_OVER = 0.2
+USUAL_ERRORS = 4.5  # So many median errors are three standard deviations.
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Seasonality:
     """By weekday, for those that the series has."""
     hindcasts: list[float]
     """What would have been expected of each past day, had it been left out."""
+    former_level: float
+    """The level of the four weeks before the last."""
 
     def expected(self, effect: float) -> float:
         return max(expm1(self.level + effect), 0.0)
@@ -34,15 +40,35 @@ def fit(weekdays: Sequence[int], values: Sequence[float]) -> Seasonality:
     """The values are in date order, and there are at least two."""
     logs = [log1p(value) for value in values]
     if min(values) == max(values):  # Most counts of rejects and duplicates are always zero.
-        return Seasonality(logs[0], dict.fromkeys(weekdays, 0.0), list(values))
+        return Seasonality(logs[0], dict.fromkeys(weekdays, 0.0), list(values), logs[0])
     effects, _ = _effects(weekdays, logs, _rough_levels(weekdays, logs))
     levels = _levels([log - effects[weekday] for weekday, log in zip(weekdays, logs, strict=True)])
     effects, blind_effects = _effects(weekdays, logs, levels)
     flat = [log - effects[weekday] for weekday, log in zip(weekdays, logs, strict=True)]
-    hindcasts = [
-        max(expm1(_level_before(flat, index) + effect), 0.0) for index, effect in enumerate(blind_effects)
+    levels = _with_carry_over(flat, [_level_before(flat, index) for index in range(len(flat) + 1)])
+    hindcasts = [max(expm1(level + effect), 0.0) for level, effect in zip(levels, blind_effects, strict=False)]
+    return Seasonality(levels[-1], effects, hindcasts, median(flat[-FORMER_DAYS:-LEVEL_DAYS] or flat))
+
+
+def _with_carry_over(flat: list[float], levels: list[float]) -> list[float]:
+    """Where a slack day tends to follow a slack day, as with weather, each level leans toward the day before."""
+    if len(flat) < CARRY_OVER_DAYS:
+        return levels
+    limit = USUAL_ERRORS * median([abs(value - level) for value, level in zip(flat, levels, strict=False)])
+    leans = [0.0, 0.0]
+    for index in range(2, len(levels)):
+        # An outlier says nothing about the next day, so the day before it stands in.
+        last, before = (flat[index - back] - levels[index] for back in (1, 2))
+        leans.append(last if abs(last) <= limit else before / 2 if abs(before) <= limit else 0.0)
+    pairs = [
+        (lean, value - level)
+        for lean, value, level in zip(leans, flat, levels, strict=False)
+        if abs(value - level) <= limit
     ]
-    return Seasonality(median(flat[-LEVEL_DAYS:]), effects, hindcasts)
+    weight = sum(lean * error for lean, error in pairs) / (sum(lean * lean for lean, _ in pairs) or 1)
+    if weight < LEAST_CARRY_OVER:
+        return levels
+    return [level + min(weight, 0.8) * lean for level, lean in zip(levels, leans, strict=True)]
 
 
 def _rough_levels(weekdays: Sequence[int], logs: list[float]) -> list[float]:
