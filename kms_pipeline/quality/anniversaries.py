@@ -62,12 +62,11 @@ def plausible(history: Mapping[date, float], day: date, fit: Seasonality, ordina
         years = [value for n in telling if (value := repeated(n)) is not None][:2]
         if len(years) == 2 and _agree(years, ordinary):
             found += years
-        if years and ordinary.flags(years[0]):
-            around = [repeated(telling[0], shift) for shift in range(-2, 3)]
-            for start in range(3):
-                days = [value for value in around[start : start + 3] if value is not None]
-                if len(days) == 3 and _agree(days, ordinary):
-                    found.append(years[0])
+        if (last_year := repeated(way[0])) is not None and ordinary.flags(last_year):
+            around = [repeated(way[0], shift) for shift in range(-2, 3)]
+            runs = ([value for value in around[start : start + 3] if value is not None] for start in range(3))
+            if any(len(run) == 3 and _agree(run, ordinary) for run in runs):
+                found.append(last_year)
     return found
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from kms_pipeline.parse import read
 from kms_pipeline.quality.forecast import DAILY, forecast, periods_needed
+from kms_pipeline.spec.calendar import Calendar
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.quality import Sensitivity
 from kms_pipeline.spec.table import Table
@@ -59,14 +60,18 @@ def read_series(path: Path) -> Series:
 
 
 def backtest(
-    values: "pd.Series[float]", *, sensitivity: Sensitivity = "normal", region: str | None = None
+    values: "pd.Series[float]",
+    *,
+    sensitivity: Sensitivity = "normal",
+    region: str | None = None,
+    calendar: Calendar = DAILY,
 ) -> pd.DataFrame:
-    """One row a day. Days with too little history have no band, and are not flagged."""
+    """One row a period. Those with too little history have no band, and are not flagged."""
     series: dict[date, float] = dict(zip(values.index, values, strict=True))
     rows = []
     for day, value in series.items():
-        history = {other: series[other] for other in periods_needed(DAILY, day) if other in series}
-        band = forecast(history, day, sensitivity=sensitivity, region=region)
+        history = {other: series[other] for other in periods_needed(calendar, day) if other in series}
+        band = forecast(history, day, sensitivity=sensitivity, region=region, calendar=calendar)
         scored = (
             (band.expected, band.low, band.high, band.flags(value)) if band else (None, None, None, False)
         )

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import date
 
-from kms_pipeline.parse import read
-from kms_pipeline.parse.pulled import PulledReading
+from kms_pipeline.parse.delivery import read_delivery
 from kms_pipeline.quality.anomalies import profiled_columns, score_period
 from kms_pipeline.quality.forecast import periods_needed
 from kms_pipeline.quality.profile import MIN_ROWS, Profiler

@@ -46,7 +46,9 @@ def fit(weekdays: Sequence[int], values: Sequence[float]) -> Seasonality:
     effects, blind_effects = _effects(weekdays, logs, levels)
     flat = [log - effects[weekday] for weekday, log in zip(weekdays, logs, strict=True)]
     levels = _with_carry_over(flat, [_level_before(flat, index) for index in range(len(flat) + 1)])
-    hindcasts = [max(expm1(level + effect), 0.0) for level, effect in zip(levels, blind_effects, strict=False)]
+    hindcasts = [
+        max(expm1(level + effect), 0.0) for level, effect in zip(levels, blind_effects, strict=False)
+    ]
     return Seasonality(levels[-1], effects, hindcasts, median(flat[-FORMER_DAYS:-LEVEL_DAYS] or flat))
 
 
