@@ -17,7 +17,7 @@ from kms_pipeline.state.forecasts import RUNTIME, Past, Score
 from kms_pipeline.state.metrics import Metrics
 from kms_pipeline.state.versions import InputVersion
 
-__all__ = ["RUNTIME", "UPDATE_SHARE", "describe", "judge"]
+__all__ = ["RUNTIME", "UPDATE_SHARE", "admit_delivery", "describe", "score_step"]
 
 UPDATE_SHARE = "raw_update_share"
 # How many earlier profiles count. Days reach two month ends, and hours the same hour of last week.
@@ -44,7 +44,7 @@ def score_step(
     period: date,
     metrics: Metrics,
     seconds: float,
-    version: InputVersion | None = None,
+    version: InputVersion | None,
 ) -> None:
     """Uses earlier periods only, and none that was skipped."""
     if workflow.anomalies.enabled and not workflow.traits.only_checks:
@@ -53,7 +53,6 @@ def score_step(
         forecasts.write_scores(session, workflow, period, _scores(session, workflow, now))
 
 
-judge = score_step
 
 
 def admit_delivery(

@@ -63,11 +63,8 @@ def _profile(stage: Workflow, period: date, version: InputVersion, archive: Arch
     profiler = Profiler(table, profiled_columns(stage), stage.topic.calendar, period)
     # The delivery has loaded, so a column that it lacks was added to the spec later.
     optional = frozenset(table.columns) - set(table.key)
-    for part in version.parts:
-        with archive.open(part) as path:
-            reader = PulledReading if part.is_pulled else read
-            for batch in reader(
-                path, part.name, table, day=period, timezone=stage.topic.timezone, optional=optional
-            ):
-                profiler.add(batch.rows)
+    zone = stage.topic.timezone
+    for _, reading in read_delivery(version, archive.open, table, day=period, timezone=zone, optional=optional):
+        for batch in reading:
+            profiler.add(batch.rows)
     return profiler.metrics()
