@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import date
 
 from kms_pipeline.quality.findings import explain
-from kms_pipeline.quality.forecast import Kind, forecast, periods_needed
+from kms_pipeline.quality.forecast import LARGEST, Kind, forecast, periods_needed
 from kms_pipeline.quality.limits import LimitError
 from kms_pipeline.quality.same_bytes import same_bytes_since, score_same_bytes
 from kms_pipeline.quality.statistics import PREFIX, ROWS
@@ -51,8 +51,6 @@ def score_step(
         values = {key: value for key, value in metrics.items() if value is not None} | {RUNTIME: seconds}
         now = Past(period, values, checksums=version.checksums if version else ())
         forecasts.write_scores(session, workflow, period, _scores(session, workflow, now))
-
-
 
 
 def admit_delivery(
@@ -127,7 +125,7 @@ def score_period(
         now, *past = (_with_update_share(one) for one in (now, *past))
     scores = {}
     for key, kind in _kinds(workflow, now.values).items():
-        band = key in now.values and forecast(
+        band = abs(now.values.get(key, LARGEST)) < LARGEST and forecast(
             {earlier.period: earlier.values[key] for earlier in past if key in earlier.values},
             now.period,
             kind=kind,

@@ -135,7 +135,7 @@ class _DayChecks:
             self._compare(check, key)
 
     def _contents(self, check: Check) -> None:
-        check.is_error = options_of(self._workflow).hold
+        check.is_error = options_of(self._workflow).hold and not self._entry.accepted
         if rows := self._metrics.get(ROWS):
             check.numbers[ROWS] = rows
         for finding in explain(self._workflow, self._day, self._scores):

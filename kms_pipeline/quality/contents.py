@@ -24,7 +24,7 @@ _SHAPES = ("digits", "upper", "lower", "symbols", "foreign")
 # from 50% to 70%.
 _LEAST = {
     **dict.fromkeys(("empty", "zero", "negative", "share"), 0.2),
-    **dict.fromkeys(("top", "whole", "before", "after", "new", "copies", *_SHAPES), 0.3),
+    **dict.fromkeys(("top", "decimals", "before", "after", "new", "copies", *_SHAPES), 0.3),
     "garbled": 0.1,
     "size": log(1.35),
     "largest": log(3),
@@ -32,6 +32,8 @@ _LEAST = {
     "longest": log(1.25),
 }
 _LEAST_IF_CONSTANT = log(20)  # A month or a day of the month is no measure, and may jump from 12 to 1.
+_LEAST_IF_ID = log(4)  # Nor is an id, whose size moves with the mix of old and new rows.
+_MEASURED_ON = {"empty": "all", "copies": "all", "size": "sized", "largest": "sized"}
 _ONLY_RISES = ("top", "garbled", "new", "copies")
 # For each sensitivity: the chance of a false alarm in a period if noise were normal, and a factor on _LEAST.
 _TOLERANCES = {"low": (1e-7, 1.6), "normal": (2e-3, 1), "high": (1e-1, 0.6)}
@@ -108,7 +110,7 @@ class _Column:
         sized = filled[0] * (1 - np.nan_to_num(self._past("zero"))), filled[1] * (1 - self._now("zero"))
         self._rows = {
             kind: (np.fmax(r[0], 1), max(r[1], 1))
-            for kind, r in zip("afs", (rows, filled, sized), strict=True)
+            for kind, r in {"all": rows, "filled": filled, "sized": sized}.items()
         }
         self.questions = list(self._questions(known))
 
@@ -170,14 +172,17 @@ class _Column:
 
     def _question(self, statistic: Statistic, value: float, past: Numbers) -> _Question:
         name, past = statistic.name, self._good.since_shift(statistic.key, past)
-        rows = self._rows["a" if name in ("empty", "copies") else "s" if name in ("size", "largest") else "f"]
+        rows = self._rows[_MEASURED_ON.get(name, "filled")]
         if statistic.is_share:
             sample = Sample("share", past, *rows, 0.5, _LEAST[name] * self._factor)
         elif name == "age":
             sample = Sample("plain", past, *rows, 1.25 * self._spread, self._least_age() * self._factor)
         else:
             noise = self._spread * (3 if name in ("largest", "longest") else 1)
-            least = _LEAST_IF_CONSTANT if self._is_constant else _LEAST[name] * self._factor
+            table = self._stage.table
+            is_id = name in ("size", "largest") and (self.name in table.key or self.name in table.references)
+            least = _LEAST_IF_CONSTANT if self._is_constant else _LEAST_IF_ID if is_id else _LEAST[name]
+            least *= self._factor
             sample = Sample("ratio", past, *rows, noise, least)
         may_fall = name in _ONLY_RISES or (name == "zero" and self._is_constant)
         return _Question(

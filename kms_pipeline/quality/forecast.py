@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import date
-from math import floor, inf, log10
+from math import floor, log10
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -14,12 +14,13 @@ from kms_pipeline.quality.tolerance import TOLERANCES, Band, Tolerance
 from kms_pipeline.spec.calendar import Calendar, first_day, hour_of
 from kms_pipeline.spec.quality import Sensitivity
 
-__all__ = ["DAILY", "HISTORY_DAYS", "Band", "Kind", "forecast", "periods_needed"]
+__all__ = ["DAILY", "HISTORY_DAYS", "LARGEST", "Band", "Kind", "forecast", "periods_needed"]
 
 Kind = Literal["count", "measure", "share", "seconds"]
 
 DAILY = Calendar("day", ZoneInfo("UTC"))
 MANY = 1e6  # A count so large that chance plays no part in it.
+LARGEST = 1e100  # A user's metric may be any numeric, and one beyond this is not forecast.
 RECENT_HOURS = 192  # A week and a day, so that each of the last 24 hours has its counterpart.
 SAME_HOUR_DAYS = 56
 LASTING_HOURS = 4
@@ -56,7 +57,7 @@ def forecast(
     A share is one of the period's `trials` rows. A measure is any number, such as a user's own metric.
     `accepted` are the earlier periods whose unusual value someone has called right.
     """
-    past = {p: history[p] for p in sorted(history) if p < period and -inf < history[p] < inf}
+    past = {p: history[p] for p in sorted(history) if p < period and abs(history[p]) < LARGEST}
     if kind != "measure":
         past = {p: value for p, value in past.items() if value >= 0}
     if len(past) < MIN_DAYS or trials == 0:

@@ -29,7 +29,7 @@ MAX_CODES = 12  # An integer column with more distinct values is a measure, and 
 MAX_CATEGORY_CHARACTERS = 60
 
 _DAY = 86_400
-# Multiples of the golden ratio spread evenly, so the sample follows no rhythm that the rows may have.
+# Multiples of the golden ratio spread evenly, so the sample follows no pattern that the rows may have.
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _CLASSES = ("digits", "upper", "lower", "symbols", "foreign")
 _CLASS_OF_BYTE = np.array(
@@ -49,7 +49,10 @@ class Profiler:
     """Keeps an even sample of the rows, which depends on their number and not on how they are batched."""
 
     def __init__(self, table: Table, columns: list[str], calendar: Calendar, period: date) -> None:
-        self._table, self._columns, self._calendar, self._period = table, columns, calendar, period
+        self._table, self._calendar, self._period = table, calendar, period
+        self._columns = columns = [
+            name for name in columns if (table.columns[name].start or period) <= period
+        ]
         self._room = min(max(SAMPLE_CELLS // max(len(columns), 1), SAMPLE_ROWS[0]), SAMPLE_ROWS[1])
         self._seen = 0
         self._highest_rank = np.uint64(2**64 - 1)
@@ -116,7 +119,7 @@ class Profiler:
         kind = column.type.kind
         if column.type.is_number:
             numbers = np.repeat(arrays.to_numbers(pc.cast(values, pa.float64()), np.float64), counts)
-            yield from _numbers(numbers[np.isfinite(numbers)], has_decimals=kind not in INTEGER_BITS)
+            yield from _numbers(numbers[np.isfinite(numbers)])
         elif kind in ("date", "timestamp", "timestamptz"):
             yield from self._ages(np.repeat(_seconds(values, kind), counts), kind)
         elif column.type.is_text or kind == "jsonb":
@@ -159,11 +162,10 @@ def _seconds(values: pa.Array, kind: str) -> Numbers:
     return shifted
 
 
-def _numbers(numbers: Numbers, *, has_decimals: bool) -> Statistics:
+def _numbers(numbers: Numbers) -> Statistics:
     yield "zero", _share(numbers == 0)
     yield "negative", _share(numbers < 0)
-    if has_decimals:
-        yield "whole", _share(numbers == np.floor(numbers))
+    yield "decimals", _share(numbers != np.floor(numbers))
     yield from _magnitudes(np.abs(numbers[numbers != 0]), "size", "largest")
 
 

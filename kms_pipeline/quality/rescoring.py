@@ -42,7 +42,8 @@ def read_deliveries(
     session: Session, stage: Workflow, archive: Archive, warn: Callable[[str], None]
 ) -> Iterator[Past]:
     """Each delivery that has been staged. One whose profile was not logged is profiled from the archive."""
-    wanted = {ROWS, *(Statistic(name, "empty").key for name in profiled_columns(stage))}
+    columns = [name for name in profiled_columns(stage) if not stage.table.columns[name].start]
+    wanted = {ROWS, *(Statistic(name, "empty").key for name in columns)}
     log = read_log(session, [stage], date.min)
     for past in read_past(session, stage, None, (), date.min):
         version = log[stage, past.period].version
@@ -64,7 +65,9 @@ def _profile(stage: Workflow, period: date, version: InputVersion, archive: Arch
     # The delivery has loaded, so a column that it lacks was added to the spec later.
     optional = frozenset(table.columns) - set(table.key)
     zone = stage.topic.timezone
-    for _, reading in read_delivery(version, archive.open, table, day=period, timezone=zone, optional=optional):
+    for _, reading in read_delivery(
+        version, archive.open, table, day=period, timezone=zone, optional=optional
+    ):
         for batch in reading:
             profiler.add(batch.rows)
     return profiler.metrics()

@@ -17,7 +17,7 @@ SHARES = {
     "top": "has one and the same value",
     "zero": "is zero",
     "negative": "is negative",
-    "whole": "is a whole number",
+    "decimals": "has decimals",
     "before": "lies before the period",
     "after": "lies after the period",
     "digits": "holds digits",

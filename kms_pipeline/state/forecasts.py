@@ -110,7 +110,9 @@ def read_past(
     Those from `profiled_since` on have all their metrics. A delivery counts as accepted if its raw was.
     """
     is_whole = period_is(">=", profiled_since) if profiled_since else "false"
-    values = f"SELECT json_object_agg(key, value::float8) FROM etl.monitoring_log WHERE {_OF_LOG} AND value IS NOT NULL"
+    values = (
+        f"SELECT json_object_agg(key, value) FROM etl.monitoring_log WHERE {_OF_LOG} AND value IS NOT NULL"
+    )
     wanted = (
         "JOIN unnest(:days::date[], :hours::smallint[]) AS wanted (data_date, hour) USING (data_date, hour)"
     )

@@ -56,7 +56,7 @@ def without_west(rows):
         (with_changes(note=lambda row: ""), "note is empty in all rows (usually 19%)"),
         (with_changes(price=lambda row: row["price"] * (row["id"] % 4 > 0)), "price is zero in 25% of rows"),
         (with_changes(price=lambda row: -row["price"]), "price is negative in all rows"),
-        (with_changes(price=lambda row: round(row["price"])), "price is a whole number in all rows"),
+        (with_changes(price=lambda row: round(row["price"])), "price has decimals in no rows"),
         (
             with_changes(customer=lambda row: "Max Mustermann"),
             "customer has one and the same value in all rows",
