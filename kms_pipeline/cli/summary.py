@@ -69,7 +69,7 @@ def print_report(session: Session, project: Project, report: Report) -> None:
         tell(f"{topic}: ran {count(len(days), calendar.every)}, {spans(days, calendar)}", "green")
     print_counts(session, project, report)
     if report.outcomes and not done and not ran and not report.problems:
-        has_query = any(w.traits.reads_source and w.table.query for w, _ in report.outcomes)
+        has_query = any(w.traits.reads_source and w.table.is_queried for w, _ in report.outcomes)
         refetch = ", and --refetch asks a query again" * has_query
         tell(f"Nothing has changed since these days were loaded. --force loads them again{refetch}.")
     _print_some(list(_notes(report)), "in the column 'notes' of etl.etl_log")

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import UTC, date, datetime
 
 from kms_pipeline.sources.base import History, Observation, Read, Source
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.versions import UNCHANGED, UNSEEN, InputVersion, SourceState
+from kms_pipeline.storage import backends
 from kms_pipeline.storage.archive import Archive, unarchived
 from kms_pipeline.storage.listing import Listing, find
 from kms_pipeline.storage.patterns import globs_of
@@ -32,6 +33,14 @@ class FileSource(Source):
     def preview(self, listing: Listing) -> InputVersion:
         parts = unarchived(listing.files, repeats=self.table.is_numbered)
         return InputVersion(parts, sidecars=unarchived(listing.sidecars, repeats=True))
+
+    def check(self) -> None:
+        """Also starts to read a file, since a storage may list what it does not let us read."""
+        days = [self.stage.start, max(self.stage.start, self.topic.last_due_day(datetime.now(UTC)))]
+        for file in [file for listing in self.listings(days).values() for file in listing.files][-1:]:
+            with backends.visit(file.storage) as storage:
+                for _ in storage.read_unchanged(file):
+                    break
 
     def is_overwritten(self, day: date) -> bool:
         return self._share_a_name(day, self.topic.calendar.next(day))

@@ -271,8 +271,8 @@ class Topic(Options):
             raise OptionError(f"this topic has no table '{name}'.{suggestion(name, self.tables)}", *place)
 
     def _check_table(self, name: str, table: Table) -> None:
-        if not table.file and not table.query and not self.hub_of(table):
-            raise OptionError(f"the table '{name}' needs 'file' or 'query'", "tables", name)
+        if not table.file and not table.is_queried and not self.hub_of(table):
+            raise OptionError(f"the table '{name}' needs 'file' or 'query', or 'fetch'", "tables", name)
         history = f"{name}_hist"
         if table.history and len(history) > MAX_NAME_BYTES:
             raise OptionError(

@@ -53,7 +53,7 @@ def begin_attempt(session: Session, workflow: Workflow, day: date, run_id: str, 
 
 
 def log_attempt(session: Session, workflow: Workflow, day: date, run_id: str) -> int:
-    queried = workflow.traits.reads_source and workflow.table.query
+    queried = workflow.traits.reads_source and workflow.table.is_queried
     start, end = workflow.topic.calendar.window(day) if queried else (None, None)
     attempt: int = session.value(
         f"""

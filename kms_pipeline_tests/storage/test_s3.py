@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from kms_pipeline.sources.kinds import source_of
 from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.topic import days_between
 from kms_pipeline_tests.storage.relay import Relay
@@ -196,3 +197,10 @@ def test_the_time_of_a_multipart_upload_is_not_taken_for_its_arrival(s3, tmp_pat
 
 def test_an_archived_file_can_be_removed(s3, tmp_path):
     assert Shop(tmp_path, archive=s3.url("archive")).archives_two_and_removes_one() == [b"kept"]
+
+
+def test_a_check_of_the_source_reads_a_file(s3, tmp_path):
+    s3.send("o_2022-04-01.csv", storage="GLACIER")
+    project = Shop(tmp_path, source=s3.url()).project
+    with pytest.raises(KmsError, match="Glacier"):
+        source_of(project, project.table("shop/orders")).check()
