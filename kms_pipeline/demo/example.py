@@ -1,22 +1,17 @@
 """Writes the example's project into a folder, or brings it up to date."""
 
 import json
-import os
 import re
-import time
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 from kms_pipeline.demo.sender import Sender
-from kms_pipeline.demo.story import Event, Story
+from kms_pipeline.demo.story import DAYS, MONTHS, ZONE, Event, Story
 from kms_pipeline.spec.errors import UsageError
-from kms_pipeline.spec.topic import ONE_DAY, days_between
 
 DEFAULT_DAYS = 21
 MAX_DAYS = 3650
-ZONE = ZoneInfo("Europe/Berlin")
 TEMPLATE = Path(__file__).parent / "project"
 MARKER = ".kms-example.json"
 
@@ -26,23 +21,25 @@ class Example:
     first_day: date
     last_day: date
     events: tuple[Event, ...]
-    """The planted faults, by day."""
+    """The errors and oddities that are planted in the files, by day."""
 
 
 def write_example(folder: Path, *, days: int = DEFAULT_DAYS, last_day: date | None = None) -> Example:
     """In a folder that holds the example already, the first day and every file that exists stay."""
     if not 1 <= days <= MAX_DAYS:
         raise UsageError(f"The example takes 1 to {MAX_DAYS} days, not {days}.")
-    last_day = last_day or datetime.now(ZONE).date() - ONE_DAY
+    last_day = last_day or DAYS.previous(datetime.now(ZONE).date())
     try:
-        story = _stored_story(folder) or _start(folder, Story(last_day - timedelta(days=days - 1), last_day))
+        story = _stored_story(folder) or _start(folder, Story(DAYS.previous(last_day, days - 1), last_day))
         last_day = max(last_day, story.first_end)
-        _write_project(folder, story.first_day)
+        _write_project(folder, story)
         sender = Sender(story, _stations())
         present = {path.name for path in (folder / "deliveries").iterdir()}
-        for day in days_between(story.first_day, last_day):
+        for day in DAYS.between(story.first_day, last_day):
             for name, content in sender.files(day, without=present).items():
                 _add(folder / "deliveries" / name, content)
+        for month in MONTHS.between(story.first_month, MONTHS.period(last_day)):
+            _add(folder / "deliveries" / f"budget_{month:%Y%m}.csv", sender.budget(month))
     except OSError as error:
         raise UsageError(f"Cannot write the example to {folder}: {error.strerror}.") from None
     events = tuple(event for event in story.events if event.day <= last_day)
@@ -68,10 +65,12 @@ def _start(folder: Path, story: Story) -> Story:
     return story
 
 
-def _write_project(folder: Path, first_day: date) -> None:
+def _write_project(folder: Path, story: Story) -> None:
     for path in TEMPLATE.rglob("*"):
         if path.is_file() and "__pycache__" not in path.parts:
-            content = re.sub(rb"(?m)^start: \S+", f"start: {first_day}".encode(), path.read_bytes())
+            content = path.read_bytes()
+            start = MONTHS.label(story.first_month) if b"every: month" in content else story.first_day
+            content = re.sub(rb"(?m)^start: \S+", f"start: {start}".encode(), content)
             _add(folder / path.relative_to(TEMPLATE), content)
 
 
@@ -86,8 +85,4 @@ def _add(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(content)
-    if path.parent.name == "deliveries":
-        # A load waits for a fresh file to stop changing, and this one is whole.
-        an_hour_ago = time.time() - 3600
-        os.utime(partial, (an_hour_ago, an_hour_ago))
     partial.replace(path)

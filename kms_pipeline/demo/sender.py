@@ -10,8 +10,7 @@ from datetime import date, timedelta
 from random import Random
 
 from kms_pipeline.demo import wording
-from kms_pipeline.demo.story import FIRST_CUSTOMERS, SURGE_UPDATES, Story
-from kms_pipeline.spec.topic import ONE_DAY
+from kms_pipeline.demo.story import DAYS, FIRST_CUSTOMERS, SURGE_UPDATES, Story
 
 Row = list[str]
 
@@ -37,6 +36,12 @@ class Sender:
             for stem, rows, encoding in exports
             if (name := f"{stem}_{day:%Y%m%d}.csv") not in without
         }
+
+    def budget(self, month: date) -> bytes:
+        """A month's planned revenue, which is sent before the month begins."""
+        random = self._random("budget", month)
+        rows = [[city, _amount(random.randint(900, 1300) * 10_000)] for city in wording.CITIES]
+        return _csv(iter([["Ort", "Planumsatz"], *rows]), "utf-8")
 
     def _random(self, what: str, day: date) -> Random:
         return Random(f"{what} rows {self._story.number(day)}")
@@ -70,7 +75,7 @@ class Sender:
         story, random = self._story, self._random("bookings", day)
         regulars, joiners = self._joiners(story.first_day), self._joiners(day)
         count = story.volume("orders", day, ORDERS)
-        customers = [str(customer) for customer in self._joiners(day + ONE_DAY)[:EARLY_ORDERS]]
+        customers = [str(customer) for customer in self._joiners(DAYS.next(day))[:EARLY_ORDERS]]
         while len(customers) < count:
             luck = random.random()
             customers.append("" if luck < 0.04 else str(random.choice(joiners if luck < 0.1 else regulars)))
@@ -105,7 +110,7 @@ class Sender:
         ]
         if day > story.first_day:
             cancellations = story.volume("cancellations", day, CANCELLATIONS)
-            for row in sorted(random.sample(self._bookings(day - ONE_DAY), cancellations)):
+            for row in sorted(random.sample(self._bookings(DAYS.previous(day)), cancellations)):
                 yield [*row[:5], "storniert", _moment(day, random)]
         bookings = self._bookings(day)
         yield from bookings

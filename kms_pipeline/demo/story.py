@@ -1,15 +1,17 @@
-"""What happens on which day of the example: how busy it is, and which faults are planted."""
+"""What happens on which day of the example: how busy it is, and which errors are planted."""
 
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from functools import cached_property
 from random import Random
+from zoneinfo import ZoneInfo
 
 from kms_pipeline.quality.days_off import days_off
 from kms_pipeline.quality.forecast import forecast
-from kms_pipeline.spec.topic import ONE_DAY, days_between
+from kms_pipeline.spec.calendar import Calendar
 
-REGION = "DE-HE"
+REGION, ZONE = "DE-HE", ZoneInfo("Europe/Berlin")
+DAYS, MONTHS = Calendar("day", ZONE), Calendar("month", ZONE)
 WEEK = (1.05, 0.95, 0.95, 1.0, 1.15, 0.7, 0.6)
 FIRST_CUSTOMERS = 1500
 SURGE_UPDATES = 600
@@ -25,13 +27,18 @@ class Event:
 
 @dataclass(frozen=True)
 class Story:
-    """Faults lie near the end of the days that were first asked for, where a newcomer looks."""
+    """The errors lie near the end of the days that were first asked for, where a newcomer looks."""
 
     first_day: date
     first_end: date
 
     def _before_end(self, days: int) -> date:
-        return self.first_end - timedelta(days=min(days, (self.first_end - self.first_day).days))
+        return max(DAYS.previous(self.first_end, days), self.first_day)
+
+    @property
+    def first_month(self) -> date:
+        """The monthly feed starts early enough for one month to have ended."""
+        return MONTHS.previous(MONTHS.period(self.first_day))
 
     @property
     def bad_customer_day(self) -> date:
@@ -53,9 +60,9 @@ class Story:
     def surge_day(self) -> date:
         """Never before a forecast is possible, so in a short example it is still to come."""
         day = self._before_end(2)
-        after_initial_load = self.first_day + ONE_DAY
-        while not forecast(dict.fromkeys(days_between(after_initial_load, day), 1), day, region=REGION):
-            day += ONE_DAY
+        after_initial_load = DAYS.next(self.first_day)
+        while not forecast(dict.fromkeys(DAYS.between(after_initial_load, day), 1), day, region=REGION):
+            day = DAYS.next(day)
         return day
 
     @property

@@ -7,9 +7,8 @@ import pytest
 
 from kms_pipeline.demo import DEFAULT_DAYS
 from kms_pipeline.demo.sender import Sender
-from kms_pipeline.demo.story import REGION, Story
+from kms_pipeline.demo.story import DAYS, REGION, Story
 from kms_pipeline.quality.forecast import forecast
-from kms_pipeline.spec.topic import days_between
 
 # Christmas Eve and New Year's Eve take both Sundays out of the history of these.
 AFTER_CHRISTMAS = [date(2024, 1, 9), date(2024, 1, 12)]
@@ -19,7 +18,7 @@ SURGE_ON_A_HOLIDAY = [date(2023, 12, 27), date(2024, 3, 31)]
 def flagged_days(story, last_day):
     sender = Sender(story, ["Aha", "Titisee"])
     series, trials, stored = defaultdict(dict), {}, defaultdict(dict)
-    for day in days_between(story.first_day, last_day):
+    for day in DAYS.between(story.first_day, last_day):
         for name, content in sender.files(day).items():
             table, lines = name.partition("_")[0], content.splitlines()[1:]
             series[table, "read"][day] = trials[table, day] = len(lines)

@@ -19,6 +19,8 @@ def test_the_example_is_a_project_that_ends_on_its_last_due_day(tmp_path):
     before = datetime.now(UTC)
     example = write_example(tmp_path / "new folder")
     graphs = load_project(tmp_path / "new folder").graphs
+    monthly = graphs.pop("planning").topic
+    assert monthly.start <= monthly.last_due_day(before)
     assert list(graphs) == ["kms", "reporting"]
     assert [workflow.kind for workflow in graphs["reporting"].values()] == ["sql", "python", "command"]
     for graph in graphs.values():

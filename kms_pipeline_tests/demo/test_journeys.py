@@ -42,7 +42,8 @@ def parse(database_url):
                 CREATE TABLE kms_raw.stations AS SELECT * FROM unnest(%s, %s) AS s (name, country);
                 ALTER TABLE kms_raw.stations ADD PRIMARY KEY (name);
                 CREATE TABLE changed AS
-                SELECT *, 1 AS customer_id, 1 AS customer_sk, now() AS ordered_at, '' AS status, 1 AS price
+                SELECT *, 1 AS customer_id, 1 AS customer_sk, 1 AS customer_vk,
+                       now() AS ordered_at, '' AS status, 1 AS price
                 FROM unnest(%s::text[]) WITH ORDINALITY AS c (description, order_id);
                 ANALYZE changed, kms_raw.stations
                 """,

@@ -15,6 +15,7 @@ STORY = Story(day(1), day(DAYS))
 def kms(new_example):
     feed = new_example(DAYS)
     loaded(feed.run("kms", until=DAYS))
+    loaded(feed.run("planning", until=DAYS))
     loaded(feed.run("reporting", until=REPORTED_DAYS))
     return feed
 
@@ -96,3 +97,24 @@ def test_the_second_topic_publishes_each_days_revenue(kms):
     published = sorted((kms.root / "outbox").iterdir())
     assert [path.name for path in published] == [f"revenue_{day(1)}.csv", f"revenue_{day(2)}.csv"]
     assert kms.metrics("publish", 2, "reporting") == {"published_bytes": published[1].stat().st_size}
+
+
+def test_revenue_by_city_follows_cancellations_and_the_customers_of_their_time(kms):
+    whole = kms.rows(
+        """
+        SELECT ordered_on, coalesce(city, 'unknown'), sum(price)
+        FROM kms_refined.orders AS o LEFT JOIN kms_raw.customers_hist AS c
+          ON c.customer_id = o.customer_id AND (ordered_on < valid_to OR valid_to IS NULL)
+         AND (ordered_on >= valid_from OR valid_from = (
+              SELECT min(valid_from) FROM kms_raw.customers_hist WHERE customer_id = o.customer_id))
+        WHERE status = 'booked' GROUP BY 1, 2
+        """
+    )
+    assert set(kms.rows("SELECT ordered_on, city, revenue FROM kms_refined.revenue_by_city")) == set(whole)
+    assert list(days_with(kms, "raw/orders", "raw_repoint_count").values()) == [3] * (DAYS - 1)
+    assert len(days_with(kms, "revenue_by_city", "sql_update_count")) == DAYS - 1
+
+
+def test_the_monthly_feed_loads_once_a_month(kms):
+    months = kms.rows("SELECT month::text, count(*) FROM planning_raw.budgets GROUP BY 1 ORDER BY 1")
+    assert months == [("2022-03-01", 8), ("2022-04-01", 8)]

@@ -3,6 +3,7 @@
 import pytest
 
 from kms_pipeline.spec.errors import UsageError
+from kms_pipeline_tests.conftest import CHECKOUT
 from kms_pipeline_tests.feed import day, loaded, problem
 
 CUSTOMERS = """
@@ -242,3 +243,15 @@ def test_a_spec_that_cannot_hold_is_refused_with_the_reason(feed, old, new, mess
     with pytest.raises(UsageError) as error:
         feed.graph()
     assert message in str(error.value)
+
+
+def test_the_star_of_the_manual_stays_right_when_an_old_sale_is_cancelled(feed):
+    page = (CHECKOUT / "docs" / "how-to" / "star-schema.md").read_text()
+    feed.topic(page.partition("```yaml\n")[2].partition("```")[0], name="shop", days=2)
+    customers, sales = "customer_id,changed_at,region", "sale_id,sold_at,amount,status,customer_id"
+    feed.deliver("customers", 1, customers, "7,2022-01-01 00:00,north")
+    feed.deliver("sales", 1, sales, *(f"{n},2022-03-0{n} 12:00,{n}0,ok,7" for n in (1, 2, 3)))
+    feed.deliver("customers", 2, customers, "7,2022-03-03 00:00,south")
+    feed.deliver("sales", 2, sales, "1,,,cancelled,")
+    loaded(feed.run())
+    assert feed.rows("SELECT region, revenue FROM shop_refined.revenue ORDER BY 1") == [("north", 20), ("south", 30)]

@@ -22,7 +22,8 @@ tables:
     file: "kunden_{date:%Y%m%d}.csv"
     key: [customer_id]
     delivery: delta             # Each file has the new and the changed rows.
-    history: true               # Every version stays in kms_raw.customers_hist.
+    # Every version stays in kms_raw.customers_hist, with a number of its own.
+    history: {version_key: customer_vk}
     surrogate_key: customer_sk  # A number of our own, which orders point to.
     columns:
       customer_id: {type: bigint, from: [Kundennummer]}
@@ -57,6 +58,11 @@ tables:
         default: -1  # Bought at a machine: the order points to the one customer -1.
         # A customer who is not here yet gets a placeholder row, an embryo, which the real row takes over.
         references: {table: customers, unknown: embryo, as: customer_sk}
+      # The same field again, to point at the customer's version at the time of the order.
+      buyer_id:
+        type: bigint
+        from: [Kundennummer]
+        references: {table: customers, at: ordered_at, as: customer_vk}
       ordered_at: {type: timestamptz, from: [Bestellt am], required: true}
       description: {type: text, from: [Beschreibung]}
       price: {type: "numeric(10,2)", from: [Preis], required: true}
@@ -103,3 +109,11 @@ tables:
       customer_id: {type: bigint, from: [Kundennummer], required: true}
       subject: {type: text, from: [Betreff]}
       opened: {type: boolean, from: [Geöffnet], map: {ja: true, nein: false}}
+
+workflows:
+  # With a key, the table always equals the query's result. Only the days whose orders have changed are
+  # computed again, so cancelling an old order corrects the revenue of its day.
+  revenue_by_city:
+    sql: sql/revenue_by_city.sql
+    key: [ordered_on, city]
+    refresh_by: {ordered_on: refined/orders}
