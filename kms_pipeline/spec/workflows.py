@@ -14,7 +14,7 @@ from kms_pipeline.spec.kinds import KINDS, Custom, Kind, dump
 from kms_pipeline.spec.links import Link, links_of
 from kms_pipeline.spec.options import OptionError
 from kms_pipeline.spec.quality import Anomalies, Bound, Rule
-from kms_pipeline.spec.reads import order_by_reads, other_topics_read, waits_for
+from kms_pipeline.spec.reads import order_by_reads, other_topics_read, statements, waits_for
 from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.watches import Watch, followed, refreshed_by, writers
@@ -188,6 +188,14 @@ class Graph(Mapping[str, Workflow]):
     def fingerprint(self) -> str:
         """Changes with any option of the topic."""
         return digest(dump(self.topic))
+
+    @cached_property
+    def sql(self) -> dict[str, str]:
+        """By workflow, all of its SQL from the spec, as one text to search."""
+        texts: dict[str, str] = {}
+        for name, text in statements(self.topic):
+            texts[name] = f"{texts.get(name, '')}\n{text}"
+        return texts
 
     def layer(self, kind: str, of: Workflow) -> Workflow:
         return self[f"{kind}/{of.subtopic}"]

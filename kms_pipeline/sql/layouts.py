@@ -12,7 +12,7 @@ _MOMENT = "timestamp with time zone"
 # False for a delivered row, true for an embryo and null for the singleton.
 _EMBRYO: Columns = {"_embryo": "boolean"}
 IS_REAL = "_embryo IS FALSE"
-BOOKKEEPING = ("_data_date", "_period_start", "_run_id", "_loaded_at", "_embryo", DELIVERED_ON)
+BOOKKEEPING = ("_data_date", "_period_start", "_run_id", "_loaded_at", "_embryo", "_added_on", DELIVERED_ON)
 
 
 @dataclass(frozen=True)

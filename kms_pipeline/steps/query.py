@@ -1,5 +1,7 @@
 """The step of a `sql` workflow, and what it shares with refined: a table that takes a query's columns."""
 
+from abc import abstractmethod
+
 from kms_pipeline.spec.relations import Relations
 from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.values import enclosed
@@ -14,9 +16,9 @@ from kms_pipeline.tables.target import Target, as_delivered
 
 class DerivedStep(Runnable):
     @property
+    @abstractmethod
     def query(self) -> str | None:
         """In brackets. It is None where a Python function derives the rows."""
-        raise NotImplementedError
 
     def prepare(self) -> None:
         if query := self.query:

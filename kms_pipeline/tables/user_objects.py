@@ -1,4 +1,4 @@
-"""Users' own foreign keys, triggers and publications on the tables that we write."""
+"""Users' own foreign keys, triggers, views and publications on the tables that we write."""
 
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, quote
@@ -18,6 +18,25 @@ def triggers_of(session: Session, relation: Relation) -> list[str]:
         name=str(relation),
     )
     return [name for (name,) in rows]
+
+
+def tables_behind_views(session: Session, names: set[str]) -> list[tuple[str, str]]:
+    """For the views that have one of these names, each table that they read, also through other views."""
+    return session.rows(
+        """
+        WITH RECURSIVE reads (view, relation) AS (
+            SELECT oid, oid FROM pg_class WHERE relname = ANY(:names::name[]) AND relkind = 'v'
+            UNION
+            SELECT view, refobjid FROM reads
+            JOIN pg_rewrite ON ev_class = relation
+            JOIN pg_depend ON (classid, objid, refclassid)
+                            = ('pg_rewrite'::regclass, pg_rewrite.oid, 'pg_class'::regclass)
+        )
+        SELECT view::regclass::text, relnamespace::regnamespace || '.' || relname
+        FROM reads JOIN pg_class ON oid = relation AND relkind = 'r' ORDER BY 1, 2
+        """,
+        names=names,
+    )
 
 
 def suppressed(session: Session, relation: Relation, rows: int, verb: str) -> KmsError:

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from kms_pipeline.spec.reads import Read, is_read, mentioned
-from kms_pipeline_tests.feed import loaded
+from kms_pipeline_tests.feed import day, loaded
 
 CUSTOMERS = (
     "customers: {file: 'customers_{date}.csv', key: id, delivery: delta, columns: {id: integer, name: text}}"
@@ -87,3 +87,20 @@ def test_a_spec_whose_joins_are_declared_does_not_import_the_parser(feed):
         "import sys; from kms_pipeline.spec.project import *; load_project(); print('sqlglot' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=feed.root, text=True) == "False\n"
+
+
+def test_a_table_behind_a_view_is_reported_until_it_is_declared(feed):
+    def notes(depends_on, number):
+        count = f"{{sql: select count(*) as n from Known, start: {day(2)}, depends_on: [{depends_on}]}}"
+        feed.topic(f"tables: {{{CUSTOMERS}}}\nworkflows: {{counted: {count}}}", days=3)
+        feed.deliver("customers", number, "id,name", "7,Ann")
+        return [
+            note for outcome in loaded(feed.run(until=number)).outcomes.values() for note in outcome.notes
+        ]
+
+    notes("", 1)
+    feed.execute("CREATE VIEW everyone AS TABLE t_raw.customers; CREATE VIEW known AS TABLE everyone")
+    [note] = notes("", 2)
+    assert "t_raw.customers through the view known" in note
+    assert "Add raw/customers to 'depends_on'" in note
+    assert notes("raw/customers", 3) == []

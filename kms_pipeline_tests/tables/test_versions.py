@@ -254,4 +254,7 @@ def test_the_star_of_the_manual_stays_right_when_an_old_sale_is_cancelled(feed):
     feed.deliver("customers", 2, customers, "7,2022-03-03 00:00,south")
     feed.deliver("sales", 2, sales, "1,,,cancelled,")
     loaded(feed.run())
-    assert feed.rows("SELECT region, revenue FROM shop_refined.revenue ORDER BY 1") == [("north", 20), ("south", 30)]
+    assert feed.rows("SELECT region, revenue FROM shop_refined.revenue ORDER BY 1") == [
+        ("north", 20),
+        ("south", 30),
+    ]
