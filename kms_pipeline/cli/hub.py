@@ -18,10 +18,10 @@ def apply(project: ProjectOption = None) -> None:
     from kms_pipeline.hub import admin
     from kms_pipeline.spec.project import load_project
 
-    layout = admin.apply(load_project(project))
-    tell(f"The hub holds {count(len(layout.stores), 'table')}.")
-    for name, instance in layout.options.instances.items():
-        views = count(sum(feed.instance == name for feed in layout.feeds), "view")
+    hub = admin.apply(load_project(project))
+    tell(f"The hub holds {count(len(hub.stores), 'table')}.")
+    for name, instance in hub.options.instances.items():
+        views = count(sum(feed.instance == name for feed in hub.feeds), "view")
         tell(f"{name}: {views} in hub_{name}, {instance.access} access for the role {instance.role}")
 
 

@@ -1,1 +1,1 @@
-"""The statements of a hub: one staging area that feeds several warehouses."""
+"""The hub: one staging database that feeds several warehouses, its instances, with filtered and masked rows."""

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from kms_pipeline.hub.cleanup import Cleaned, clean
 from kms_pipeline.hub.connection import hub_session
-from kms_pipeline.hub.filters import judge
+from kms_pipeline.hub.definition import HubDefinition, Store
+from kms_pipeline.hub.filters import filter_query
 from kms_pipeline.hub.formats import check_format
-from kms_pipeline.hub.layout import Layout, Store
 from kms_pipeline.hub.setup import set_up
 from kms_pipeline.hub.status import read_status
 from kms_pipeline.hub.stores import add_partitions
@@ -41,21 +41,21 @@ class _Busy(TransientError):
         )
 
 
-def layout_of(project: Project) -> Layout:
+def definition_of(project: Project) -> HubDefinition:
     if not project.settings.hub:
         raise UsageError("This project runs no hub. Give 'hub' in kms.yaml, with its topics and instances.")
-    with _placed(project):
-        return Layout(project, project.settings.hub)
+    with _located(project):
+        return HubDefinition(project, project.settings.hub)
 
 
-def apply(project: Project, today: date | None = None) -> Layout:
-    layout = layout_of(project)
-    with _placed(project):
-        for feed in layout.feeds:
+def apply(project: Project, today: date | None = None) -> HubDefinition:
+    hub = definition_of(project)
+    with _located(project):
+        for feed in hub.feeds:
             values_of(feed)  # A wrong mask is refused before anything connects.
-        with hub_session(project, layout.options.url) as session, _changing(session):
-            set_up(session, layout, today or datetime.now(UTC).date())
-    return layout
+        with hub_session(project, hub.options.url) as session, _changing(session):
+            set_up(session, hub, today or datetime.now(UTC).date())
+    return hub
 
 
 def push(
@@ -67,22 +67,22 @@ def push(
     only: str | None = None,
     accept: bool = False,
 ) -> "Push | None":
-    """None if the hub has these bytes already."""
+    """Stores one delivery in one transaction. Returns None if the hub has these bytes already."""
     from kms_pipeline.hub.pushes import Push, copy_file, is_known
 
-    layout = layout_of(project)
-    if path not in layout.stores:
-        raise UsageError(f"The hub has no table '{path}'.{suggestion(path, layout.stores)}")
-    if only and only not in layout.options.instances:
-        raise UsageError(f"The hub has no instance '{only}'.{suggestion(only, layout.options.instances)}")
-    store = layout.stores[path]
+    hub = definition_of(project)
+    if path not in hub.stores:
+        raise UsageError(f"The hub has no table '{path}'.{suggestion(path, hub.stores)}")
+    if only and only not in hub.options.instances:
+        raise UsageError(f"The hub has no instance '{only}'.{suggestion(only, hub.options.instances)}")
+    store = hub.stores[path]
     # Read from a copy, so that the checksum is that of the rows even if the sender is still writing.
     with tempfile.TemporaryDirectory(prefix="kms-") as folder:
         copies = Archive(replace(project, settings=project.settings.model_copy(update={"archive": folder})))
         stored = (copies.store_file(store.topic.name, store.name, day, file) for file in files)
         parts = {part.sha256: part for part in stored}
         pushed = Push(store, day, only, hashlib.sha256("".join(sorted(parts)).encode()).hexdigest())
-        with _ready(project, layout) as session, session.transaction():
+        with _ready(project, hub) as session, session.transaction():
             lock(session, f"hub/push/{path}")
             if is_known(session, pushed):
                 return None
@@ -95,22 +95,22 @@ def push(
 
 
 def status(project: Project) -> list[dict[str, Any]]:
-    with _ready(project, layout_of(project)) as session:
+    with _ready(project, definition_of(project)) as session:
         return read_status(session)
 
 
 def cleanup(project: Project, today: date | None = None) -> list[Cleaned]:
-    """Table by table, so that one that is busy stops no other. It also makes the coming days' partitions."""
-    layout, today = layout_of(project), today or datetime.now(UTC).date()
-    before = today - timedelta(days=layout.options.keep_days)
+    """Cleans each table in its own transaction, and creates the partitions for the coming days."""
+    hub, today = definition_of(project), today or datetime.now(UTC).date()
+    before = today - timedelta(days=hub.options.keep_days)
     results, busy = [], []
-    with _ready(project, layout) as session:
-        for store in layout.stores.values():
+    with _ready(project, hub) as session:
+        for store in hub.stores.values():
             try:
                 with _changing(session):
                     _check_applied(session, store)
-                    _check_filters(session, layout)
-                    feeds = [feed for feed in layout.feeds if feed.store is store]
+                    _check_filters(session, hub)
+                    feeds = [feed for feed in hub.feeds if feed.store is store]
                     results.append(clean(session, store, feeds, before))
             except _Busy:
                 busy.append(store.path)
@@ -123,14 +123,15 @@ def cleanup(project: Project, today: date | None = None) -> list[Cleaned]:
 
 
 @contextmanager
-def _ready(project: Project, layout: Layout) -> Iterator[Session]:
-    with hub_session(project, layout.options.url) as session:
+def _ready(project: Project, hub: HubDefinition) -> Iterator[Session]:
+    with hub_session(project, hub.options.url) as session:
         check_format(session)
         yield session
 
 
 @contextmanager
-def _placed(project: Project) -> Iterator[None]:
+def _located(project: Project) -> Iterator[None]:
+    """Adds the line in kms.yaml to an error in the hub's options."""
     try:
         yield
     except OptionError as error:
@@ -141,7 +142,7 @@ def _placed(project: Project) -> Iterator[None]:
 
 @contextmanager
 def _changing(session: Session) -> Iterator[None]:
-    """Writers and pulls queue behind a lock that is waited for, so the wait is short."""
+    """A transaction that waits only briefly for locks, because writers and pulls would queue behind it."""
     try:
         with session.transaction():
             lock(session, "hub")
@@ -156,10 +157,10 @@ def _check_applied(session: Session, store: Store) -> None:
         raise KmsError(f"The hub's table for {store.path} does not follow the spec yet. Run: kms hub apply")
 
 
-def _check_filters(session: Session, layout: Layout) -> None:
-    """Cleanup remembers verdicts, which must be those that the instances are served by."""
+def _check_filters(session: Session, hub: HubDefinition) -> None:
+    """Cleanup stores the results of the spec's filters, so those must be the filters that the hub runs."""
     applied = session.rows("SELECT instance, table_name, judge FROM hub.feeds WHERE active")
-    if set(applied) != {(feed.instance, feed.store.path, judge(feed)) for feed in layout.feeds}:
+    if set(applied) != {(feed.instance, feed.store.path, filter_query(feed)) for feed in hub.feeds}:
         raise KmsError("The hub's instances do not follow the spec yet. Run: kms hub apply")
 
 

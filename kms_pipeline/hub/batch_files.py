@@ -20,7 +20,7 @@ _ROUTING = ("_push", "_data_date", "_reject")
 
 
 class _Appender(io.RawIOBase):
-    """Holds no file open, since a day may have more pushes than a process may have open files."""
+    """Opens the file for each write, since a day may have more pushes than a process may have open files."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -34,8 +34,8 @@ class _Appender(io.RawIOBase):
 
 
 @dataclass
-class _Share:
-    """The rows of one file."""
+class _File:
+    """One Parquet file while it is written."""
 
     path: Path
     day: str
@@ -66,7 +66,7 @@ class _Share:
 
     @property
     def rank(self) -> tuple[str, bool, int]:
-        """Later rows win: a late row of an earlier day must not, nor a starting state."""
+        """The order of loading. Later rows win, so earlier periods and a starting state come first."""
         return self.day, not (self.push and self.push["is_start"]), self.first_id
 
 
@@ -74,23 +74,23 @@ def split(copied: Path, columns: list[str], opened: Opened, day: date, notes: li
     """Writes the files beside the copied CSV, and returns them in the order in which they load."""
     pushes = {str(push["push"]): push for push in opened.pushes}
     values = [name for name in columns if name not in _ROUTING]
-    shares: dict[str, _Share] = {}
+    files: dict[str, _File] = {}
 
-    def share(name: str) -> _Share:
-        if name not in shares:
+    def file_of(name: str) -> _File:
+        if name not in files:
             push = pushes.get(name)
             present = [one for one in values if not push or one == "_hub_id" or one in push["columns"]]
-            shares[name] = _Share(copied.with_name(name), push["day"] if push else name, present, push)
-        return shares[name]
+            files[name] = _File(copied.with_name(name), push["day"] if push else name, present, push)
+        return files[name]
 
     for rows in _blocks(copied, columns):
         origins = pc.coalesce(rows["_push"], rows["_data_date"])
         names = pc.unique(origins).to_pylist()
         for name in names:
-            share(name).add(rows if len(names) == 1 else rows.filter(pc.equal(origins, name)))
-    if not shares:
-        share(str(day))
-    ordered = sorted(shares.values(), key=lambda one: one.rank)
+            file_of(name).add(rows if len(names) == 1 else rows.filter(pc.equal(origins, name)))
+    if not files:
+        file_of(str(day))
+    ordered = sorted(files.values(), key=lambda one: one.rank)
     for one in ordered:
         one.close(notes)
     return [one.path for one in ordered]

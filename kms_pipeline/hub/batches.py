@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import IO, Any
 
-from kms_pipeline.hub.layout import batch_view_of
+from kms_pipeline.hub.definition import batch_view_of
 from kms_pipeline.spec.relations import listed
 from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.session import Session
@@ -17,7 +17,7 @@ class Opened:
     batch: int
     rows: int
     missed: int
-    """Rows that cleanup took before this pull."""
+    """The number of rows that cleanup dropped before this pull."""
     on_demand: bool
     pushes: list[dict[str, Any]]
 
@@ -26,12 +26,12 @@ class Opened:
 class Acknowledged:
     version: InputVersion
     state: str | None
-    """As last reported."""
+    """The digest of the log's entries that the instance last reported."""
     holds_rows: bool
 
 
 class Batches:
-    """Of one instance and table. Each call commits by itself."""
+    """The batches of one instance and table. A batch is the rows of one pull. Each call commits by itself."""
 
     def __init__(self, session: Session, instance: str, path: str) -> None:
         self._session, self._view = session, batch_view_of(instance, path)
@@ -41,7 +41,7 @@ class Batches:
         return self._session.rows("SELECT day, kind FROM hub.offers(:instance, :path)", **self._feed)
 
     def acknowledged(self, day: date | None = None) -> dict[date, Acknowledged]:
-        """One day's batch, or else all that still hold rows."""
+        """Returns one period's batch or, without a period, all batches whose rows are still in the hub."""
         rows = self._session.rows(
             "SELECT * FROM hub.acknowledged(:instance, :path) WHERE coalesce(day = :day, holds_rows)",
             **self._feed,
@@ -55,7 +55,7 @@ class Batches:
     def open(
         self, day: date, start: date, waiting: Sequence[date], overruled: Sequence[date]
     ) -> Opened | None:
-        """None if the day was pulled before, and its rows have been cleaned up since."""
+        """Returns None if the period was pulled before, and its rows have been cleaned up since."""
         opened = self._session.value(
             "SELECT hub.open_batch(:instance, :path, :day, :start, :waiting, :overruled)",
             **self._feed,
@@ -75,7 +75,7 @@ class Batches:
             return columns, self._session.copy(f"COPY ({query}) TO STDOUT (FORMAT csv)", file)
 
     def acknowledge(self, batch: int, version: InputVersion) -> bool:
-        """False if the hub has withdrawn the batch."""
+        """Returns False if the hub has withdrawn the batch."""
         query = "SELECT hub.acknowledge(:instance, :path, :batch, :version)"
         return bool(self._session.value(query, **self._feed, batch=batch, version=version.to_json()))
 

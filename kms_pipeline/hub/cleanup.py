@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import date
 
-from kms_pipeline.hub.filters import live_verdicts, needs_verdicts
-from kms_pipeline.hub.layout import Feed, Store
+from kms_pipeline.hub.definition import Feed, Store
+from kms_pipeline.hub.filters import is_looked_up, live_results
 from kms_pipeline.hub.stores import midnight, partitions_of
 from kms_pipeline.sql.session import Session
 
@@ -16,7 +16,7 @@ class Cleaned:
     table: str
     dropped: int
     kept: int
-    """Faulty rows, those of earlier cleanups too."""
+    """The number of faulty rows that stay, including those that earlier cleanups kept."""
     held: dict[date, list[str]]
     """Days of arrival that are old enough, with the instances that are not done with them."""
 
@@ -29,8 +29,8 @@ def clean(session: Session, store: Store, feeds: list[Feed], before: date) -> Cl
         session.run(f"LOCK {', '.join(partitions.values())} IN SHARE MODE")
     held = _gather(session, store, before)
     _tally(session, list(held))
-    for feed in filter(needs_verdicts, feeds):
-        _remember_verdicts(session, feed, compact=not held)
+    for feed in filter(is_looked_up, feeds):
+        _remember_results(session, feed, compact=not held)
     _close_batches(session, store)
     dropped, kept = _drop(session, store, [name for day, name in partitions.items() if day not in held])
     session.run(
@@ -45,13 +45,13 @@ def clean(session: Session, store: Store, feeds: list[Feed], before: date) -> Cl
 
 
 def _gather(session: Session, store: Store, before: date) -> dict[date, list[str]]:
-    """Fills `leaving` with the rows to go, and `judged` with their statuses. Returns the held days."""
+    """Fills `leaving` with the rows to go, and `counted` with their statuses. Returns the held days."""
     session.run(
         f"""
         CREATE TEMP TABLE leaving ON COMMIT DROP AS
         SELECT _hub_id AS hub_id, _push AS push, _arrived_at::date AS arrived_on, _kept AS kept
         FROM {store.relation} WHERE _arrived_at < :before;
-        CREATE TEMP TABLE judged ON COMMIT DROP AS
+        CREATE TEMP TABLE counted ON COMMIT DROP AS
         SELECT feed, arrived_at::date AS arrived_on, data_date, status, done OR on_demand AS done, count(*)
         FROM hub.feeds JOIN hub.instances USING (instance), hub.statuses(feed, :before)
         WHERE table_name = :path AND active AND NOT kept GROUP BY 1, 2, 3, 4, 5
@@ -62,7 +62,7 @@ def _gather(session: Session, store: Store, before: date) -> dict[date, list[str
     held = dict(
         session.rows(
             """
-            SELECT arrived_on, array_agg(DISTINCT instance) FROM judged JOIN hub.feeds USING (feed)
+            SELECT arrived_on, array_agg(DISTINCT instance) FROM counted JOIN hub.feeds USING (feed)
             WHERE NOT done GROUP BY 1 ORDER BY 1
             """
         )
@@ -78,22 +78,25 @@ def _tally(session: Session, held: list[date]) -> None:
         """
         INSERT INTO hub.tallies AS t
         SELECT feed, data_date, replace(status, 'received', 'missed'), sum(count)
-        FROM judged WHERE arrived_on <> ALL(:held) GROUP BY 1, 2, 3
+        FROM counted WHERE arrived_on <> ALL(:held) GROUP BY 1, 2, 3
         ON CONFLICT (feed, data_date, status) DO UPDATE SET row_count = t.row_count + excluded.row_count
         """,
         held=held,
     )
 
 
-def _remember_verdicts(session: Session, feed: Feed, *, compact: bool) -> None:
-    """Only changes are kept, unless a day is held, whose rows may stand between two equal verdicts."""
+def _remember_results(session: Session, feed: Feed, *, compact: bool) -> None:
+    """Stores whether each leaving row passed the filter, for the rows that will refer to its key.
+
+    A result that repeats the one before is dropped, unless a day is held: its rows may lie between the two.
+    """
     values = {"instance": feed.instance, "path": feed.store.path}
     session.run("SET LOCAL TimeZone = :zone", zone=feed.store.topic.timezone)
     added = session.run(
         f"""
         INSERT INTO hub.verdicts
         SELECT :instance, :path, v.*
-        FROM ({live_verdicts(feed)}) AS v JOIN leaving USING (hub_id) WHERE key IS NOT NULL
+        FROM ({live_results(feed)}) AS v JOIN leaving USING (hub_id) WHERE key IS NOT NULL
         """,
         **values,
     )
@@ -113,7 +116,7 @@ def _remember_verdicts(session: Session, feed: Feed, *, compact: bool) -> None:
 
 
 def _close_batches(session: Session, store: Store) -> None:
-    """A batch that loses rows cannot be pulled again. One that is open is withdrawn."""
+    """Marks the batches that lose rows, so that they are not pulled again, and withdraws those that are open."""
     session.run(
         f"""
         UPDATE hub.pushes SET dropped = true WHERE push IN (SELECT push FROM leaving) AND NOT dropped;

@@ -19,7 +19,7 @@ class HubRefusal(KmsError):
 
 @contextmanager
 def hub_session(project: Project, url: str | None) -> Iterator[Session]:
-    """With no URL, the hub is in the warehouse."""
+    """Without a URL, it connects to the project's warehouse."""
     settings = project.settings.model_copy(update={"warehouse": url}) if url else project.settings
     with closing(Warehouse(replace(project, settings=settings))) as server, ExitStack() as stack:
         try:

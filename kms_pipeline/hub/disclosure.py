@@ -6,7 +6,7 @@ from functools import reduce
 
 from pydantic import ValidationError
 
-from kms_pipeline.hub.layout import Feed
+from kms_pipeline.hub.definition import Feed
 from kms_pipeline.hub.masks import Masking
 from kms_pipeline.spec.column import Column
 from kms_pipeline.spec.hub import Constant, Mask
@@ -16,7 +16,7 @@ _Member = tuple[Feed, str]
 
 
 def masking_of(feed: Feed, name: str) -> Masking | None:
-    """None for a column that is clear. Raises OptionError."""
+    """Returns None for a column that is not masked. Raises OptionError if the instance could not load it."""
     if feed.options.access == "full":
         return None
     family = _family(feed, name)
@@ -32,7 +32,7 @@ def masking_of(feed: Feed, name: str) -> Masking | None:
 
 
 def _family(feed: Feed, name: str) -> list[_Member]:
-    """The column, and all that references tie to it. They must be masked alike, or nothing joins."""
+    """The column and all columns that `references` link to it. Joins work only if they share one mask."""
     ties = [
         {(table, own), (parent.store.name, key)}
         for table in feed.store.topic.tables
@@ -46,19 +46,19 @@ def _family(feed: Feed, name: str) -> list[_Member]:
 
 
 def _agreed(family: list[_Member]) -> Mask | None:
-    said = [
+    given = [
         (feed, name, feed.subset.mask.get(name))
         for feed, name in family
         if name in feed.subset.mask or name in feed.subset.clear or name not in feed.store.columns
     ]
-    for feed, name, mask in said[1:]:
-        if mask != said[0][2]:
+    for feed, name, mask in given[1:]:
+        if mask != given[0][2]:
             raise OptionError(
-                f"{feed.instance}: {feed.store.path}.{name} and {said[0][0].store.path}.{said[0][1]} "
+                f"{feed.instance}: {feed.store.path}.{name} and {given[0][0].store.path}.{given[0][1]} "
                 "are tied by 'references', but are not masked alike. Name the key alone: its mask follows.",
                 *feed.place,
             )
-    return said[0][2] if said else "null"
+    return given[0][2] if given else "null"
 
 
 def _fixed_values(family: list[_Member]) -> Iterator[str]:

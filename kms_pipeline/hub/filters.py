@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from kms_pipeline.hub.layout import Feed, Store
+from kms_pipeline.hub.definition import Feed, Store
 from kms_pipeline.hub.masks import SEEDS, of_secrets
 from kms_pipeline.hub.stores import stored_rows
 from kms_pipeline.spec.relations import quote
@@ -15,8 +15,8 @@ def is_filtered(feed: Feed) -> bool:
     return feed.subset.share is not None or _reads_values(feed)
 
 
-def needs_verdicts(feed: Feed) -> bool:
-    """Whether rows that come later are judged by what became of this table's keys."""
+def is_looked_up(feed: Feed) -> bool:
+    """Whether the filter of later rows depends on which of this table's keys have passed."""
     table = feed.store.table
     is_asked = (
         feed.store.topic.is_referenced(feed.store.name) or table.delete_when or table.delivery == "full"
@@ -30,17 +30,17 @@ def addressed(feed: Feed) -> str:
     return f"(_push IS NULL OR _push NOT IN ({for_others}))"
 
 
-def judge(feed: Feed) -> str:
-    """A query for every stored row, with `_addressed` and `_passes`."""
+def filter_query(feed: Feed) -> str:
+    """A query that says for every stored row whether it is `_addressed` to the instance and `_passes`."""
     table, row = feed.store.table, quote(feed.store.name)
     passes, joins = _own_test(feed)
     if _reads_values(feed):
-        # Deletions and rejected rows may hold only a key. They follow it, so that it is deleted, or stays.
+        # A deletion or a rejected row may hold only its key, so it passes if that key has ever passed.
         known = "false"
-        if needs_verdicts(feed):
+        if is_looked_up(feed):
             known = "_known IS NOT NULL"
             joins += f"""
-                LEFT JOIN (SELECT DISTINCT key AS _known FROM {_verdicts(feed)} AS v WHERE passes) AS _k
+                LEFT JOIN (SELECT DISTINCT key AS _known FROM {_results(feed)} AS v WHERE passes) AS _k
                   ON _known = {_key(feed.store, table.key, row)}"""
         unread = f" OR {row}.{quote(table.key[0])} IS NULL" if table.delivery == "full" else ""
         passes = f"""CASE WHEN _reject IS NOT NULL THEN {known}{unread}
@@ -52,7 +52,7 @@ def judge(feed: Feed) -> str:
     """
 
 
-def live_verdicts(feed: Feed) -> str:
+def live_results(feed: Feed) -> str:
     """A query for `key, data_date, hub_id, passes` of the rows that are not cleaned up."""
     row = quote(feed.store.name)
     passes, joins = _own_test(feed)
@@ -65,7 +65,7 @@ def live_verdicts(feed: Feed) -> str:
 
 
 def _reads_values(feed: Feed) -> bool:
-    """A sample alone can be told from a key. Anything else needs the key's row."""
+    """Whether the filter needs more than a row's key, which is enough for a sample."""
     return bool(feed.subset.where) or any(is_filtered(parent) for _, parent, _ in feed.parents())
 
 
@@ -105,7 +105,7 @@ def _in_sample(feed: Feed, key: str) -> str:
 
 
 def _names_nothing(feed: Feed, column: str, parent: Feed, pairs: dict[str, str]) -> str:
-    """The reference is empty, or points to the singleton."""
+    """The condition that a reference is empty or points to the singleton."""
     row, singleton = quote(feed.store.name), parent.store.table.singleton_key
     tests = [f"{_text(feed.store, own, row)} IS NULL" for own in pairs.values()]
     tests.append(
@@ -116,11 +116,11 @@ def _names_nothing(feed: Feed, column: str, parent: Feed, pairs: dict[str, str])
     return " OR ".join(tests)
 
 
-def _verdicts(feed: Feed) -> str:
+def _results(feed: Feed) -> str:
     return f"""(
         SELECT key, data_date, hub_id, passes FROM hub.verdicts
         WHERE (instance, table_name) = ({literal(feed.instance)}, {literal(feed.store.path)})
-        UNION ALL {live_verdicts(feed)}
+        UNION ALL {live_results(feed)}
     )"""
 
 
@@ -131,13 +131,13 @@ def _spans(feed: Feed) -> str:
             SELECT key AS _key, passes,
                    CASE WHEN row_number() OVER versions = 1 THEN '-infinity' ELSE data_date END AS _since,
                    lead(data_date, 1, 'infinity') OVER versions AS _until
-            FROM {_verdicts(feed)} AS v WINDOW versions AS (PARTITION BY key ORDER BY data_date, hub_id)
+            FROM {_results(feed)} AS v WINDOW versions AS (PARTITION BY key ORDER BY data_date, hub_id)
         ) AS spans WHERE passes
     )"""
 
 
 def _key(store: Store, names: Iterable[str], row: str) -> str:
-    """A key as one text, the same from either end of a reference."""
+    """A key as one text, which is the same in the referring and in the referenced table."""
     texts = [_text(store, name, row) for name in names]
     return texts[0] if len(texts) == 1 else f"(ARRAY[{', '.join(texts)}]::text)"
 

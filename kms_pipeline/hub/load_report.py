@@ -1,4 +1,4 @@
-"""Tells a hub which of its batches are loaded, and which of their rows were rejected."""
+"""Reports to a hub which of its batches are loaded, and which of their rows were rejected."""
 
 from contextlib import suppress
 from datetime import date
@@ -9,12 +9,12 @@ from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph, Workflow, digest
 from kms_pipeline.sql.session import Session
+from kms_pipeline.state.hub_instance import pulled_rejects
 from kms_pipeline.state.log import read_log
-from kms_pipeline.state.versions import PULLED_ENDING
 
 
 def report_to_hubs(session: Session, project: Project, graph: Graph) -> None:
-    """Compares the log with what the hub has heard, and so makes up for a report lost to a kill or outage.
+    """Compares the log with what was last reported, and so repeats a report that a kill or an outage lost.
 
     Until then the hub keeps the rows. No load fails for it, because a correction needs no hub.
     """
@@ -26,29 +26,11 @@ def report_to_hubs(session: Session, project: Project, graph: Graph) -> None:
 
 
 def _report(session: Session, batches: Batches, stage: Workflow, raw: Workflow) -> None:
-    heard = batches.acknowledged()
-    log = read_log(session, [stage, raw], min(heard, default=date.max))
-    for day, batch in heard.items():
+    reported = batches.acknowledged()
+    log = read_log(session, [stage, raw], min(reported, default=date.max))
+    for day, batch in reported.items():
         entries = log[stage, day], log[raw, day]
         state = digest([(entry.status, entry.updated) for entry in entries])
         if state != batch.state and any(entry.loaded or entry.status == "failed" for entry in entries):
             loaded = log[raw, day].loaded
-            batches.report(day, state, _errors(session, stage, day, loaded=loaded), loaded=loaded)
-
-
-def _errors(session: Session, stage: Workflow, day: date, *, loaded: bool) -> dict[int, str]:
-    """By `_hub_id`. While a day has not loaded, those of its failed attempt count."""
-    return dict(
-        session.rows(
-            """
-            SELECT line, concat_ws(': ', column_name, reason) FROM etl.rejects
-            WHERE (topic, table_name, data_date) = (:topic, :table, :day) AND file LIKE '%' || :ending
-              AND (loaded OR NOT :loaded)
-            """,
-            topic=stage.topic.name,
-            table=stage.subtopic,
-            day=day,
-            ending=PULLED_ENDING,
-            loaded=loaded,
-        )
-    )
+            batches.report(day, state, pulled_rejects(session, stage, day, loaded=loaded), loaded=loaded)

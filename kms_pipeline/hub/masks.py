@@ -1,4 +1,4 @@
-"""Masks as SQL. Each is written out in its view, and none can raise an error, which might quote a value."""
+"""Masks as SQL expressions for the views. No mask can raise an error, because an error might quote a value."""
 
 from dataclasses import dataclass
 
@@ -25,7 +25,7 @@ class Masking:
 
     @property
     def mismatch(self) -> str | None:
-        """What the mask is for, unless the type is among that."""
+        """The types that the mask is for, if this type is not one of them."""
         type_ = self.type
         if self.mask == "hash" and type_.kind in ("boolean", "time", "jsonb"):
             return "texts, numbers, uuids, dates and timestamps"
@@ -87,12 +87,12 @@ class Masking:
 
 
 def of_secrets(column: str, instance: str) -> str:
-    """Read while the query runs, with the rights of the view's owner, so that no plan shows it."""
+    """A subquery for a secret. It runs with the rights of the view's owner, and no plan shows its value."""
     return f"(SELECT {column} FROM hub.secrets WHERE instance = {literal(instance)})"
 
 
 def _bytes(value: str, type_: ColumnType) -> str:
-    """The same whatever the reader's session has set."""
+    """A value's bytes, which do not depend on the settings of the reader's session."""
     if type_.is_text:
         return f"convert_to({value}, 'UTF8')"
     if type_.kind == "numeric":
@@ -117,7 +117,7 @@ def _year(value: str, type_: ColumnType, zone: str) -> str:
 
 
 def _permuted(value: str, bits: int, fixed: list[int], instance: str) -> str:
-    """One to one. A result that is a fixed value is shuffled again, until it is none."""
+    """A permutation of whole numbers. A result that hits a fixed value is shuffled again."""
     among = f"IN ({', '.join(map(str, fixed))})"
     walk = shuffled = _shuffled("v", bits, instance)
     for _ in fixed:

@@ -1,4 +1,4 @@
-"""A hub as a kind of delivery: open a batch, archive it, and only then acknowledge it."""
+"""Pulls a period's rows from a hub: it opens a batch, archives it, and only then acknowledges it."""
 
 import tempfile
 from datetime import date
@@ -17,7 +17,7 @@ from kms_pipeline.storage.archive import Archive
 
 
 def pull(project: Project, session: Session, stage: Workflow, day: date) -> InputVersion:
-    """Killed before the acknowledgement, it starts afresh; after it, the hub names the archived files."""
+    """A pull that was killed starts again or, if it had acknowledged, gets its archived files from the hub."""
     archive = Archive(project)
     with batches_of(project, stage, stage.timeout) as batches:
         earlier = batches.acknowledged(day).get(day)
@@ -33,7 +33,7 @@ def pull(project: Project, session: Session, stage: Workflow, day: date) -> Inpu
 
 
 def _other_days(session: Session, stage: Workflow, day: date) -> tuple[list[date], list[date]]:
-    """The earlier days that wait for their own pull, and those that a skip or a file has stood in for."""
+    """The earlier periods that wait for their own pull, and those that a skip or `--file` has replaced."""
     log = read_log(session, [stage], stage.start, day)
     versions = {other: log[stage, other].version for other in days_between(stage.start, day)[:-1]}
     return (
@@ -47,7 +47,7 @@ def _other_days(session: Session, stage: Workflow, day: date) -> tuple[list[date
 
 
 def _without_rows(stage: Workflow, day: date, opened: Opened) -> InputVersion | None:
-    """The pin of a batch that must not load as an empty delivery, which would empty a full table."""
+    """The input version of a batch that must not load as an empty delivery, which would empty a full table."""
     whole = [push for push in opened.pushes if not push["dropped"]]
     if len(whole) < len(opened.pushes) and not opened.on_demand:
         raise _gone(stage, day, "was cleaned up before this instance asked for it")
@@ -77,7 +77,7 @@ def _missed(opened: Opened) -> str | None:
 def _archive(
     archive: Archive, batches: Batches, stage: Workflow, day: date, opened: Opened
 ) -> InputVersion | None:
-    """None if the hub has withdrawn rows since the batch was opened."""
+    """Returns None if the hub has withdrawn rows since the batch was opened."""
     from kms_pipeline.hub.batch_files import split
 
     missed = _missed(opened)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from kms_pipeline.hub.layout import Store
+from kms_pipeline.hub.definition import Store
 from kms_pipeline.parse import Batch, Reject, read
 from kms_pipeline.spec.relations import listed
 from kms_pipeline.sql.session import Session
@@ -23,14 +23,14 @@ class Push:
     only: str | None
     checksum: str
     rows: int = 0
-    """Rejected ones too."""
+    """The number of rows, including the rejected ones."""
     rejected: int = 0
     first_reject: str = ""
     notes: tuple[str, ...] = ()
 
 
 def is_known(session: Session, push: Push) -> bool:
-    """The same bytes for the same day; for a reference file, the same as on the last day before."""
+    """Whether the hub has these bytes for this period or, for a reference file, as its latest delivery."""
     return bool(
         session.value(
             """
@@ -93,9 +93,9 @@ def _copy_rejects(session: Session, push: Push, number: int, name: str, rejects:
 
     def records(with_key: bool) -> Iterator[tuple[object, ...]]:
         for reject in (one for one in rejects if bool(one.key) == with_key):
-            fault = {"column": reject.column, "reason": reject.reason, "record": reject.record}
+            error = {"column": reject.column, "reason": reject.reason, "record": reject.record}
             values = dict(zip(store.table.key, reject.key or (), strict=with_key))
-            yield number, push.day, json.dumps(fault), *(values[column] for column in key if with_key)
+            yield number, push.day, json.dumps(error), *(values[column] for column in key if with_key)
 
     for with_key in (True, False):
         text = io.StringIO()

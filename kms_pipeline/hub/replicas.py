@@ -3,7 +3,7 @@
 It keeps each key's current row, because PostgreSQL drops an update of a row that a subscriber lacks.
 """
 
-from kms_pipeline.hub.layout import Layout, Store
+from kms_pipeline.hub.definition import HubDefinition, Store
 from kms_pipeline.hub.stores import fit_columns
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, listed, quote
@@ -13,12 +13,12 @@ from kms_pipeline.sql.values import literal
 from kms_pipeline.state.migrations import create_schema
 
 
-def write_replicas(session: Session, layout: Layout) -> None:
-    """One that has left the spec keeps its rows, and passes nothing on."""
+def write_replicas(session: Session, hub: HubDefinition) -> None:
+    """A replica that has left the spec keeps its rows, but no longer passes changes on."""
     known = {relation for (relation,) in session.rows("SELECT relation FROM hub.replicas")}
     for relation in known:
         session.run(f"DROP TRIGGER IF EXISTS to_hub ON {relation}")
-    for store in layout.stores.values():
+    for store in hub.stores.values():
         if store.replica:
             relation = Relation(*store.replica.table.split("."))
             _write_table(session, store, relation, is_known=str(relation) in known)
@@ -57,7 +57,7 @@ def _write_trigger(session: Session, store: Store, relation: Relation, on_delete
         values |= {name: literal(value) for name, value in on_delete.items()}
         moved = f"ROW({listed(key, 'OLD')}) IS DISTINCT FROM ROW({listed(key, 'NEW')})"
         deletion = f"IF TG_OP <> 'INSERT' AND {moved} THEN {insert} ({', '.join(values.values())}); END IF;"
-        for name, value in on_delete.items():  # Here, and not when it would stop the subscription.
+        for name, value in on_delete.items():  # A wrong value must fail now, not in the subscription.
             session.run(f"SELECT {literal(value)}::{store.columns[name]}")
     function = store.beside("replicate")
     body = f"""

@@ -3,9 +3,9 @@
 from datetime import date
 
 from kms_pipeline.hub import stores, views
-from kms_pipeline.hub.filters import judge
+from kms_pipeline.hub.definition import Feed, HubDefinition
+from kms_pipeline.hub.filters import filter_query
 from kms_pipeline.hub.formats import migrate
-from kms_pipeline.hub.layout import Feed, Layout
 from kms_pipeline.hub.masks import SEEDS
 from kms_pipeline.hub.replicas import write_replicas
 from kms_pipeline.spec.errors import KmsError
@@ -15,33 +15,33 @@ from kms_pipeline.sql.session import Session, StatementError
 from kms_pipeline.state.migrations import create_schema
 
 
-def set_up(session: Session, layout: Layout, today: date) -> None:
-    options = layout.options
-    _check_roles(session, layout)
+def set_up(session: Session, hub: HubDefinition, today: date) -> None:
+    options = hub.options
+    _check_roles(session, hub)
     migrate(session)
     # Filters run with this path later, so it is the one to try them with.
     session.run("SET LOCAL search_path = pg_catalog, pg_temp")
-    _retire(session, layout)
-    for store in layout.stores.values():
+    _retire(session, hub)
+    for store in hub.stores.values():
         if stores.changed_types(session, store.relation, store.columns):
             for name in options.instances:
                 views.drop_views(session, name, store.path)
         stores.write_store(session, store)
         stores.add_partitions(session, store, today)
-    write_replicas(session, layout)
+    write_replicas(session, hub)
     for name, instance in options.instances.items():
         _write_instance(session, name, instance)
-    for feed in layout.feeds:
+    for feed in hub.feeds:
         _write_feed(session, feed)
         views.write_views(session, feed)
-    views.grant(session, layout)
+    views.grant(session, hub)
     for name, instance in options.instances.items():
         if instance.access == "masked":
             views.check_confined(session, name, instance.role)
 
 
-def _check_roles(session: Session, layout: Layout) -> None:
-    for role in (*layout.options.writers, *(one.role for one in layout.options.instances.values())):
+def _check_roles(session: Session, hub: HubDefinition) -> None:
+    for role in (*hub.options.writers, *(one.role for one in hub.options.instances.values())):
         if not session.value("SELECT true FROM pg_roles WHERE rolname = :role", role=role):
             raise KmsError(
                 f"The hub's server has no role '{role}'. Create it there: "
@@ -49,9 +49,9 @@ def _check_roles(session: Session, layout: Layout) -> None:
             )
 
 
-def _retire(session: Session, layout: Layout) -> None:
-    """What has left the spec loses its access. Its batches stay, so that it gets no row twice on return."""
-    wanted = {(feed.instance, feed.store.path) for feed in layout.feeds}
+def _retire(session: Session, hub: HubDefinition) -> None:
+    """Revokes all access. A feed that has left the spec keeps its batches, so that it can return."""
+    wanted = {(feed.instance, feed.store.path) for feed in hub.feeds}
     for feed, instance, path in session.rows(
         "SELECT feed, instance, table_name FROM hub.feeds WHERE active ORDER BY feed FOR UPDATE"
     ):
@@ -80,7 +80,7 @@ def _write_instance(session: Session, name: str, instance: Instance) -> None:
 
 
 def _write_feed(session: Session, feed: Feed) -> None:
-    query, store = judge(feed), feed.store
+    query, store = filter_query(feed), feed.store
     try:
         session.run(f"{query} LIMIT 0")
     except StatementError as error:
@@ -89,7 +89,7 @@ def _write_feed(session: Session, feed: Feed) -> None:
             *feed.place,
             "where",
         ) from None
-    # A batch that is open was judged by the old filter. Its pull fails, and is tried again.
+    # A batch that is open was made with the old filter. Its pull fails, and is tried again.
     session.run(
         """
         DELETE FROM hub.batches AS b USING hub.feeds AS f

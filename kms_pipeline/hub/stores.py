@@ -2,7 +2,7 @@
 
 from datetime import UTC, date, datetime, time, timedelta
 
-from kms_pipeline.hub.layout import Store
+from kms_pipeline.hub.definition import Store
 from kms_pipeline.spec.column import Column
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, quote
@@ -28,7 +28,7 @@ def stored_rows(store: Store) -> str:
 
 
 def _value(name: str, column: Column) -> str:
-    """An inserted text has met no parser, so `strip` and `map` apply to it here."""
+    """No parser has seen an inserted text, so `strip` and `map` apply to it here."""
     if column.value:
         return "_data_date"
     if not column.type.is_text or not (column.strip or column.map):
@@ -103,7 +103,7 @@ def partitions_of(session: Session, store: Store) -> dict[date, str]:
 
 
 def add_partitions(session: Session, store: Store, today: date) -> None:
-    """For the coming days. A day whose rows have begun in the default partition ends there."""
+    """Adds the coming days, except those that already have rows in the default partition."""
     present = partitions_of(session, store)
     days = [day for day in days_between(today, today + _AHEAD) if day not in present]
     if not days:

@@ -1,8 +1,8 @@
 """An instance's views, and the grants that keep each role to its own."""
 
+from kms_pipeline.hub.definition import Feed, HubDefinition, batch_view_of, view_of
 from kms_pipeline.hub.disclosure import masking_of
 from kms_pipeline.hub.filters import addressed, is_filtered
-from kms_pipeline.hub.layout import Feed, Layout, batch_view_of, view_of
 from kms_pipeline.hub.stores import stored_rows
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, listed, quote
@@ -56,7 +56,7 @@ def write_views(session: Session, feed: Feed) -> None:
 
 
 def _replace(session: Session, view: Relation, values: dict[str, str], rows: str) -> None:
-    """In place, so that reports built on it survive. A column that has left the spec stays, as null.
+    """Replaces a view in place, so that views built on it survive. A column that has left the spec is null.
 
     OFFSET 0 keeps a reader's conditions out of the scan, whose row counts EXPLAIN would show.
     """
@@ -93,8 +93,8 @@ def revoke_all(session: Session) -> None:
         )
 
 
-def grant(session: Session, layout: Layout) -> None:
-    options = layout.options
+def grant(session: Session, hub: HubDefinition) -> None:
+    options = hub.options
     for role in {*options.writers, *(instance.role for instance in options.instances.values())}:
         session.run(
             f"GRANT USAGE ON SCHEMA hub TO {quote(role)}; GRANT SELECT ON hub.format TO {quote(role)}"
@@ -111,13 +111,13 @@ def grant(session: Session, layout: Layout) -> None:
     session.run(
         f"GRANT USAGE ON SEQUENCE hub.ids TO {writers}; GRANT SELECT, INSERT ON hub.pushes TO {writers}"
     )
-    for store in layout.stores.values():
+    for store in hub.stores.values():
         columns = listed([*store.columns, "_data_date", "_push", "_reject"])
         session.run(f"GRANT INSERT ({columns}) ON {store.relation} TO {writers}")
 
 
 def check_confined(session: Session, instance: str, role: str) -> None:
-    """A mask is worth nothing to a role that can go round it, by whichever membership or default grant."""
+    """Refuses a masked role that can read past its views, through any membership or default grant."""
     reachable = session.value(
         f"""
         SELECT c.oid::regclass::text

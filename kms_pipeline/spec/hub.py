@@ -18,7 +18,7 @@ class HubSource(Options):
 
 
 def _source(value: Any) -> Any:
-    """Chooses the union's side, so that a mistake is explained by that side alone."""
+    """Picks the member of the union, so that an error message describes that member alone."""
     if isinstance(value, list):
         raise ValueError("should be a folder, a URL, or {hub: URL, instance: NAME}")
     return HubSource.model_validate(value) if isinstance(value, dict) else value

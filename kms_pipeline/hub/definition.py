@@ -1,4 +1,4 @@
-"""A hub's spec joined with its topics: the tables that it stores, and each instance's share of them."""
+"""A hub's spec joined with its topics: the tables that it stores, and what each instance gets of them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ def view_of(instance: str, path: str) -> Relation:
 
 
 def batch_view_of(instance: str, path: str) -> Relation:
-    """The rows of the batch that is open."""
+    """The view that shows the rows of the open batch."""
     view = view_of(instance, path)
     return Relation(view.schema, internal_name(view.name, "batch"))
 
@@ -44,25 +44,26 @@ class Store:
         return Relation("hub", f"{self.topic.name}_{self.name}")
 
     def beside(self, role: str) -> Relation:
+        """The name of a partition or function that belongs to this table."""
         return Relation("hub", internal_name(self.relation.name, role))
 
     @property
     def columns(self) -> dict[str, str]:
-        """With their SQL types. One with `value: day` is not stored: it is `_data_date`."""
+        """The stored columns with their SQL types. A column with `value: day` is read from `_data_date`."""
         return {name: column.type.sql for name, column in self.table.columns.items() if not column.value}
 
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """One instance's share of one table."""
+    """What one instance gets of one table."""
 
-    layout: "Layout"
+    hub: "HubDefinition"
     instance: str
     store: Store
 
     @property
     def options(self) -> Instance:
-        return self.layout.options.instances[self.instance]
+        return self.hub.options.instances[self.instance]
 
     @property
     def subset(self) -> Subset:
@@ -73,7 +74,7 @@ class Feed:
         return "instances", self.instance, "tables", self.store.path
 
     def sibling(self, table: str) -> "Feed":
-        return Feed(self.layout, self.instance, self.layout.stores[f"{self.store.topic.name}/{table}"])
+        return Feed(self.hub, self.instance, self.hub.stores[f"{self.store.topic.name}/{table}"])
 
     def parents(self) -> Iterator[tuple[str, "Feed", dict[str, str]]]:
         """For each reference: its column, its target, and the own column for each of the target's key."""
@@ -82,8 +83,8 @@ class Feed:
             yield column, self.sibling(reference.table), pairs
 
 
-class Layout:
-    """Raises OptionError, with a place below `hub`."""
+class HubDefinition:
+    """The checked options under `hub`. Raises OptionError, whose place is relative to `hub`."""
 
     def __init__(self, project: Project, options: Hub) -> None:
         self.options = options
