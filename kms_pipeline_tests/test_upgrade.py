@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from kms_pipeline.hub import admin
-from kms_pipeline_tests.feed import Feed, day, loaded
+from kms_pipeline_tests.feed import Feed, day, loaded, problem
 from kms_pipeline_tests.hub.conftest import team  # noqa: F401
 from kms_pipeline_tests.released import Release
 
@@ -91,6 +91,11 @@ kms("run", "--until", "{day(2)}", "--project", "prod")
 push("{day(3)}")
 result = json.loads(kms("hub", "status", "--json", "--project", "hub"))
 """
+REFUSED = """
+with contextlib.redirect_stderr(io.StringIO()) as errors, contextlib.suppress(AssertionError):
+    kms("hub", "status", "--project", "hub")
+result = errors.getvalue()
+"""
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -149,14 +154,22 @@ def test_a_released_hub_and_its_instances_go_on(release, team):  # noqa: F811
     released_status = release.run(FILL_HUB, team.folder)
     masked_anna = dev.rows("SELECT id, name FROM t_raw.customers WHERE NOT _embryo")
 
-    admin.apply(team.project)
+    # An instance may not migrate the hub, and is told who may. The owner's first command does it.
+    assert "older release. In the hub's project" in problem(prod.run_days(3), "stage/customers", 3)
     status = json.loads(team.hub.kms("hub", "status", "--json").stdout)
     assert [{name: row[name] for name in released_status[0]} for row in status] == released_status
     assert team.push("orders", 3, "id,customer,price", *DELIVERIES[3][1]) is None
     team.push("customers", 4, "id,name,country", *DELIVERIES[4][0])
     team.push("orders", 4, "id,customer,price", *DELIVERIES[4][1])
+    assert team.cleanup()["orders"].held
+
+    # The release did not record which instance a warehouse is, so its pulls are compared with the hub's.
+    team.point(dev, "prod", days=4)
+    assert "another instance's warehouse" in problem(dev.run_days(2), "stage/customers", 2)
+    team.point(dev, "dev", days=4)
     loaded(prod.run())
     loaded(dev.run())
+    assert admin.apply(team.project).warnings == []
 
     # Anna's row left the hub before the upgrade. She keeps her mask, and her new orders still pass the filter.
     with_anna = "SELECT c.id, name FROM t_raw.orders AS o JOIN t_raw.customers AS c ON c.id = customer WHERE o.id = 16"
@@ -174,6 +187,13 @@ def test_a_released_hub_and_its_instances_go_on(release, team):  # noqa: F811
     loaded(prod.rebuild())
     loaded(dev.rebuild())
     assert (_tables(prod), _tables(dev)) == (_tables(direct), before)
+
+    # Nor did it record its masks, which are read from its views. And it refuses the hub from now on.
+    team.hub.execute("UPDATE hub.feeds SET disclosure = NULL")
+    team.describe(SHOP, INSTANCES.replace(", clear: [country]", ""))
+    [warning] = admin.apply(team.project).warnings
+    assert "dev still holds from t/customers: country" in warning
+    assert "newer release" in release.run(REFUSED, team.folder)
 
 
 def test_the_names_in_a_released_projects_files_still_import(release):
@@ -259,11 +279,11 @@ def _dagster_runs(feed):
 
 
 def _comparable(state, metrics=None):
-    """A command is not repeated, and a day that the release loaded has no metric that came later."""
+    """A command is not repeated, and a day that the release staged has no metric that came later."""
     counts = [
         (topic, workflow, on, key, value)
         for topic, workflow, on, key, value in state["counts"]
-        if workflow != "publish" and (metrics is None or key in metrics)
+        if workflow != "publish" and (metrics is None or key in metrics) and not key.startswith("content_")
     ]
     return {**state, "counts": counts}
 

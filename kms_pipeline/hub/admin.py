@@ -1,35 +1,38 @@
-"""The transactions of the project that runs a hub: apply, push, status and cleanup."""
+"""The transactions of the project that runs a hub: apply, push, seed, status and cleanup."""
 
-import hashlib
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
-from pathlib import Path
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any
 
+from kms_pipeline.hub.access import access_warnings
 from kms_pipeline.hub.cleanup import Cleaned, clean
 from kms_pipeline.hub.connection import hub_session
 from kms_pipeline.hub.definition import HubDefinition, Store
+from kms_pipeline.hub.disclosure import disclosure_of
+from kms_pipeline.hub.exposure import Exposure, read_exposures
 from kms_pipeline.hub.filters import filter_query
-from kms_pipeline.hub.formats import check_format
+from kms_pipeline.hub.migrations import HUB, check_format, may_migrate
 from kms_pipeline.hub.setup import set_up
 from kms_pipeline.hub.status import read_status
-from kms_pipeline.hub.stores import add_partitions
-from kms_pipeline.hub.views import values_of
-from kms_pipeline.quality.limits import LimitError, check_rejects
+from kms_pipeline.hub.stores import ARRIVAL_DAYS, add_partitions
+from kms_pipeline.hub.subscriptions import check_sources, stopped_subscriptions
 from kms_pipeline.spec.document import Document
-from kms_pipeline.spec.errors import DeliveryError, KmsError, TransientError, UsageError, suggestion
+from kms_pipeline.spec.errors import KmsError, TransientError, UsageError, suggestion
 from kms_pipeline.spec.options import OptionError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.sql.catalog import stored_columns
+from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.locks import lock
-from kms_pipeline.sql.session import LockedError, Session
+from kms_pipeline.sql.session import LockedError, Session, StatementError
+from kms_pipeline.state.migrations import WAREHOUSE
 from kms_pipeline.storage.archive import Archive
 
 if TYPE_CHECKING:
     from kms_pipeline.hub.pushes import Push
+    from kms_pipeline.hub.seed import Seeded
 
 LOCK_WAIT = "5s"
 
@@ -41,21 +44,45 @@ class _Busy(TransientError):
         )
 
 
+@dataclass(frozen=True)
+class Applied:
+    hub: HubDefinition
+    warnings: list[str]
+
+
 def definition_of(project: Project) -> HubDefinition:
+    """Checks the options under `hub` against the topics. It needs no database."""
     if not project.settings.hub:
         raise UsageError("This project runs no hub. Give 'hub' in kms.yaml, with its topics and instances.")
     with _located(project):
-        return HubDefinition(project, project.settings.hub)
-
-
-def apply(project: Project, today: date | None = None) -> HubDefinition:
-    hub = definition_of(project)
-    with _located(project):
+        hub = HubDefinition(project, project.settings.hub)
         for feed in hub.feeds:
-            values_of(feed)  # A wrong mask is refused before anything connects.
-        with hub_session(project, hub.options.url) as session, _changing(session):
-            set_up(session, hub, today or datetime.now(UTC).date())
+            disclosure_of(feed)
     return hub
+
+
+def store_of(hub: HubDefinition, path: str) -> Store:
+    if path not in hub.stores:
+        raise UsageError(f"The hub has no table '{path}'.{suggestion(path, hub.stores)}")
+    return hub.stores[path]
+
+
+def validate(project: Project) -> list[str]:
+    """Raises for an error in the hub's options, and returns the warnings. Any project may be given."""
+    return list(access_warnings(definition_of(project))) if project.settings.hub else []
+
+
+def apply(project: Project, today: date | None = None) -> Applied:
+    hub = definition_of(project)
+    with _located(project), hub_session(project, hub.options.url) as session:
+        warnings = [*access_warnings(hub), *check_sources(session, project, hub)]
+        with _changing(session):
+            set_up(session, hub, today or datetime.now(UTC).date())
+        try:
+            warnings += [*map(str, read_exposures(session)), *stopped_subscriptions(session)]
+        except StatementError as error:
+            warnings.append(f"A filter fails on the hub's rows, so its instance cannot pull them: {error}")
+    return Applied(hub, warnings)
 
 
 def push(
@@ -68,41 +95,65 @@ def push(
     accept: bool = False,
 ) -> "Push | None":
     """Stores one delivery in one transaction. Returns None if the hub has these bytes already."""
-    from kms_pipeline.hub.pushes import Push, copy_file, is_known
+    from kms_pipeline.hub.push_files import copy_delivery
+    from kms_pipeline.hub.pushes import Push, push_delivery
 
     hub = definition_of(project)
-    if path not in hub.stores:
-        raise UsageError(f"The hub has no table '{path}'.{suggestion(path, hub.stores)}")
-    if only and only not in hub.options.instances:
-        raise UsageError(f"The hub has no instance '{only}'.{suggestion(only, hub.options.instances)}")
-    store = hub.stores[path]
-    # Read from a copy, so that the checksum is that of the rows even if the sender is still writing.
+    store = store_of(hub, path)
+    if only:
+        _check_instance(hub, only)
+    day = store.topic.calendar.period(day)
     with tempfile.TemporaryDirectory(prefix="kms-") as folder:
         copies = Archive(replace(project, settings=project.settings.model_copy(update={"archive": folder})))
-        stored = (copies.store_file(store.topic.name, store.name, day, file) for file in files)
-        parts = {part.sha256: part for part in stored}
-        pushed = Push(store, day, only, hashlib.sha256("".join(sorted(parts)).encode()).hexdigest())
+        version, pushed = copy_delivery(copies, store, day, files), Push(store, day, only)
         with _ready(project, hub) as session, session.transaction():
             lock(session, f"hub/push/{path}")
-            if is_known(session, pushed):
-                return None
             _check_applied(session, store)
-            for part in parts.values():
-                copy_file(session, pushed, Path(copies.locate(part)), part.name)
-            if not accept:
-                _check_rejects(project, pushed)
-    return pushed
+            return pushed if push_delivery(session, pushed, copies, version, accept=accept) else None
+
+
+def seed(project: Project, instance: str, source: Project) -> "list[Seeded]":
+    """Pushes the current rows of the source's warehouse for one instance, in one transaction."""
+    from kms_pipeline.hub.seed import seed as seed_table
+
+    hub = definition_of(project)
+    _check_instance(hub, instance)
+    with (
+        _ready(project, hub) as session,
+        closing(Warehouse(source)) as warehouse,
+        warehouse.session() as rows,
+        rows.transaction(),
+        _changing(session),
+    ):
+        rows.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        if WAREHOUSE.is_pending(rows):
+            raise KmsError(
+                "The warehouse in --from has not been loaded by this release. Run it first: kms run"
+            )
+        _check_filters(session, hub)
+        results = []
+        for feed in (feed for feed in hub.feeds if feed.instance == instance):
+            _check_applied(session, feed.store)
+            results.append(seed_table(session, rows, feed))
+        return results
 
 
 def status(project: Project) -> list[dict[str, Any]]:
+    hub = definition_of(project)
+    with _ready(project, hub) as session:
+        return read_status(session, hub)
+
+
+def problems(project: Project) -> tuple[list[str], list[Exposure]]:
+    """The subscriptions that have stopped, and what instances hold that they may no longer see."""
     with _ready(project, definition_of(project)) as session:
-        return read_status(session)
+        return stopped_subscriptions(session), read_exposures(session)
 
 
 def cleanup(project: Project, today: date | None = None) -> list[Cleaned]:
     """Cleans each table in its own transaction, and creates the partitions for the coming days."""
     hub, today = definition_of(project), today or datetime.now(UTC).date()
-    before = today - timedelta(days=hub.options.keep_days)
+    before = ARRIVAL_DAYS.previous(today, hub.options.keep_days)
     results, busy = [], []
     with _ready(project, hub) as session:
         for store in hub.stores.values():
@@ -110,13 +161,16 @@ def cleanup(project: Project, today: date | None = None) -> list[Cleaned]:
                 with _changing(session):
                     _check_applied(session, store)
                     _check_filters(session, hub)
-                    feeds = [feed for feed in hub.feeds if feed.store is store]
-                    results.append(clean(session, store, feeds, before))
+                    results.append(clean(session, store, [f for f in hub.feeds if f.store is store], before))
             except _Busy:
                 busy.append(store.path)
                 continue
-            with suppress(_Busy), _changing(session):  # The default partition takes the rows meanwhile.
-                add_partitions(session, store, today)
+            try:
+                with _changing(session):
+                    add_partitions(session, store, today)
+            except _Busy:
+                note = "It was too busy to get new partitions, so its default partition takes the rows meanwhile."
+                results[-1] = replace(results[-1], note=note)
     if busy:
         raise _Busy(", ".join(busy))
     return results
@@ -124,7 +178,11 @@ def cleanup(project: Project, today: date | None = None) -> list[Cleaned]:
 
 @contextmanager
 def _ready(project: Project, hub: HubDefinition) -> Iterator[Session]:
+    """A session on a hub in this release's format. The owner migrates it, and any other role is refused."""
     with hub_session(project, hub.options.url) as session:
+        if HUB.is_pending(session) and may_migrate(session):
+            with _changing(session):
+                HUB.migrate(session)
         check_format(session)
         yield session
 
@@ -152,8 +210,15 @@ def _changing(session: Session) -> Iterator[None]:
         raise _Busy("the hub's tables") from None
 
 
+def _check_instance(hub: HubDefinition, name: str) -> None:
+    if name not in hub.options.instances:
+        raise UsageError(f"The hub has no instance '{name}'.{suggestion(name, hub.options.instances)}")
+
+
 def _check_applied(session: Session, store: Store) -> None:
-    if not store.columns.items() <= stored_columns(session, store.relation).items():
+    calendar = session.value("SELECT hub.calendar_of(:path)", path=store.path) or "day"
+    has_columns = store.columns.items() <= stored_columns(session, store.relation).items()
+    if not has_columns or calendar != store.topic.calendar.identity:
         raise KmsError(f"The hub's table for {store.path} does not follow the spec yet. Run: kms hub apply")
 
 
@@ -162,13 +227,3 @@ def _check_filters(session: Session, hub: HubDefinition) -> None:
     applied = session.rows("SELECT instance, table_name, judge FROM hub.feeds WHERE active")
     if set(applied) != {(feed.instance, feed.store.path, filter_query(feed)) for feed in hub.feeds}:
         raise KmsError("The hub's instances do not follow the spec yet. Run: kms hub apply")
-
-
-def _check_rejects(project: Project, pushed: "Push") -> None:
-    try:
-        check_rejects(project.table(pushed.store.path), pushed.rejected, pushed.rows, 0)
-    except LimitError:
-        raise DeliveryError(
-            f"{pushed.rejected:,} of {pushed.rows:,} rows were rejected, more than max_rejects allows. "
-            f"The first: {pushed.first_reject}. Nothing was pushed. To push it all the same, add --accept"
-        ) from None

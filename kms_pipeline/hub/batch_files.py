@@ -1,4 +1,4 @@
-"""A batch as files for the archive: one for each push, and one for each day's inserted rows."""
+"""A batch as files for the archive: one for each push, and one for each period's inserted rows."""
 
 import io
 import json
@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from kms_pipeline.hub.batches import Opened
+from kms_pipeline.hub.batches import Opened, period_name
 from kms_pipeline.parse.limits import MAX_RECORD_BYTES
 from kms_pipeline.parse.pulled import FACTS, Facts
+from kms_pipeline.spec.calendar import Hour
 
-_ROUTING = ("_push", "_data_date", "_reject")
+_ROUTING = ("_push", "_data_date", "_hour", "_reject")
 
 
 class _Appender(io.RawIOBase):
@@ -84,12 +85,13 @@ def split(copied: Path, columns: list[str], opened: Opened, day: date, notes: li
         return files[name]
 
     for rows in _blocks(copied, columns):
-        origins = pc.coalesce(rows["_push"], rows["_data_date"])
+        hours = pc.utf8_lpad(rows["_hour"], 2, "0") if isinstance(day, Hour) else "00"
+        origins = pc.coalesce(rows["_push"], pc.binary_join_element_wise(rows["_data_date"], hours, "_"))
         names = pc.unique(origins).to_pylist()
         for name in names:
             file_of(name).add(rows if len(names) == 1 else rows.filter(pc.equal(origins, name)))
     if not files:
-        file_of(str(day))
+        file_of(period_name(day))
     ordered = sorted(files.values(), key=lambda one: one.rank)
     for one in ordered:
         one.close(notes)

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from datetime import date
 
 from kms_pipeline.hub.definition import Feed, Store
-from kms_pipeline.hub.filters import is_looked_up, live_results
-from kms_pipeline.hub.stores import midnight, partitions_of
+from kms_pipeline.hub.filters import filter_results, keeps_results, rank_column
+from kms_pipeline.hub.stores import midnight, partitions_of, stored_rows
+from kms_pipeline.spec.relations import listed
 from kms_pipeline.sql.session import Session
 
 _OF_STORE = "SELECT batch FROM hub.batches JOIN hub.feeds USING (feed) WHERE table_name = :path"
+_FAULTY = f"SELECT hub_id FROM hub.faults WHERE batch IN ({_OF_STORE} AND active)"
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Cleaned:
     """The number of faulty rows that stay, including those that earlier cleanups kept."""
     held: dict[date, list[str]]
     """Days of arrival that are old enough, with the instances that are not done with them."""
+    note: str | None = None
 
 
 def clean(session: Session, store: Store, feeds: list[Feed], before: date) -> Cleaned:
@@ -29,17 +32,20 @@ def clean(session: Session, store: Store, feeds: list[Feed], before: date) -> Cl
         session.run(f"LOCK {', '.join(partitions.values())} IN SHARE MODE")
     held = _gather(session, store, before)
     _tally(session, list(held))
-    for feed in filter(is_looked_up, feeds):
+    for feed in filter(keeps_results, feeds):
         _remember_results(session, feed, compact=not held)
     _close_batches(session, store)
+    _forget_replaced_rows(session, store)
     dropped, kept = _drop(session, store, [name for day, name in partitions.items() if day not in held])
     session.run(
         f"""
         DELETE FROM hub.marks WHERE batch IN ({_OF_STORE})
           AND block IN (SELECT hub.block(hub_id) FROM leaving
-                        EXCEPT SELECT hub.block(_hub_id) FROM {store.relation})
+                        EXCEPT SELECT hub.block(_hub_id) FROM {store.relation});
+        UPDATE hub.tables SET cleaned = true WHERE table_name = :path AND :dropped > 0
         """,
         path=store.path,
+        dropped=dropped,
     )
     return Cleaned(store.path, dropped, kept, held)
 
@@ -52,9 +58,10 @@ def _gather(session: Session, store: Store, before: date) -> dict[date, list[str
         SELECT _hub_id AS hub_id, _push AS push, _arrived_at::date AS arrived_on, _kept AS kept
         FROM {store.relation} WHERE _arrived_at < :before;
         CREATE TEMP TABLE counted ON COMMIT DROP AS
-        SELECT feed, arrived_at::date AS arrived_on, data_date, status, done OR on_demand AS done, count(*)
+        SELECT feed, arrived_at::date AS arrived_on, data_date, hour, status,
+               done OR on_demand AS done, count(*)
         FROM hub.feeds JOIN hub.instances USING (instance), hub.statuses(feed, :before)
-        WHERE table_name = :path AND active AND NOT kept GROUP BY 1, 2, 3, 4, 5
+        WHERE table_name = :path AND active AND NOT kept GROUP BY 1, 2, 3, 4, 5, 6
         """,
         before=midnight(before),
         path=store.path,
@@ -76,10 +83,10 @@ def _gather(session: Session, store: Store, before: date) -> dict[date, list[str
 def _tally(session: Session, held: list[date]) -> None:
     session.run(
         """
-        INSERT INTO hub.tallies AS t
-        SELECT feed, data_date, replace(status, 'received', 'missed'), sum(count)
-        FROM counted WHERE arrived_on <> ALL(:held) GROUP BY 1, 2, 3
-        ON CONFLICT (feed, data_date, status) DO UPDATE SET row_count = t.row_count + excluded.row_count
+        INSERT INTO hub.tallies AS t (feed, data_date, hour, status, row_count)
+        SELECT feed, data_date, hour, replace(status, 'received', 'missed'), sum(count)
+        FROM counted WHERE arrived_on <> ALL(:held) GROUP BY 1, 2, 3, 4
+        ON CONFLICT (feed, data_date, hour, status) DO UPDATE SET row_count = t.row_count + excluded.row_count
         """,
         held=held,
     )
@@ -89,14 +96,17 @@ def _remember_results(session: Session, feed: Feed, *, compact: bool) -> None:
     """Stores whether each leaving row passed the filter, for the rows that will refer to its key.
 
     A result that repeats the one before is dropped, unless a day is held: its rows may lie between the two.
+    A key's highest rank stays.
     """
     values = {"instance": feed.instance, "path": feed.store.path}
+    columns = "key, data_date, hub_id, passes" + ", hour" * feed.store.is_hourly
+    columns += ", rank" * bool(rank_column(feed.store))
     session.run("SET LOCAL TimeZone = :zone", zone=feed.store.topic.timezone)
     added = session.run(
         f"""
-        INSERT INTO hub.verdicts
-        SELECT :instance, :path, v.*
-        FROM ({live_results(feed)}) AS v JOIN leaving USING (hub_id) WHERE key IS NOT NULL
+        INSERT INTO hub.verdicts (instance, table_name, {columns})
+        SELECT :instance, :path, {columns}
+        FROM {filter_results(feed)} AS v JOIN leaving USING (hub_id) WHERE key IS NOT NULL AND NOT kept
         """,
         **values,
     )
@@ -107,8 +117,10 @@ def _remember_results(session: Session, feed: Feed, *, compact: bool) -> None:
             DELETE FROM hub.verdicts WHERE ctid = ANY(ARRAY(
                 SELECT place FROM (
                     SELECT ctid AS place,
-                           passes = lag(passes) OVER (PARTITION BY key ORDER BY data_date, hub_id) AS repeats
+                           passes = lag(passes) OVER versions
+                               AND (rank IS NULL OR lead(true) OVER versions) AS repeats
                     FROM hub.verdicts WHERE (instance, table_name) = (:instance, :path)
+                    WINDOW versions AS (PARTITION BY key ORDER BY data_date, hour, hub_id)
                 ) AS v WHERE repeats))
             """,
             **values,
@@ -132,14 +144,42 @@ def _close_batches(session: Session, store: Store) -> None:
     )
 
 
+def _forget_replaced_rows(session: Session, store: Store) -> None:
+    """A faulty row has served its purpose once a later row of its key is not faulty.
+
+    Its error goes too, since that quotes its values. With its mark cleared, no later report brings it back.
+    """
+    if not store.table.key or not session.value(
+        f"SELECT true FROM leaving WHERE hub_id IN ({_FAULTY}) LIMIT 1", path=store.path
+    ):
+        return
+    rows, key = stored_rows(store), store.table.key
+    order = ["_data_date", *["_hour"] * store.is_hourly, "_hub_id"]
+    session.run(
+        f"""
+        CREATE TEMP TABLE replaced ON COMMIT DROP AS
+        SELECT _hub_id AS hub_id FROM {rows} AS bad
+        WHERE _hub_id IN (SELECT hub_id FROM leaving) AND _hub_id IN ({_FAULTY}) AND EXISTS (
+            SELECT FROM {rows} AS good
+            WHERE ({listed(key, "good")}) = ({listed(key, "bad")}) AND good._reject IS NULL
+              AND ({listed(order, "good")}) > ({listed(order, "bad")}) AND good._hub_id NOT IN ({_FAULTY})
+              AND (good._push IN (SELECT push FROM hub.pushes WHERE only_for IS NOT NULL)) IS NOT TRUE);
+        DELETE FROM hub.faults WHERE hub_id IN (SELECT hub_id FROM replaced);
+        UPDATE hub.marks AS m SET shown = shown & ~gone
+        FROM (SELECT hub.block(hub_id) AS block, bit_or(hub.mark(hub_id)) AS gone FROM replaced GROUP BY 1) AS r
+        WHERE m.block = r.block AND bit_count(shown & gone) > 0
+        """,
+        path=store.path,
+    )
+
+
 def _drop(session: Session, store: Store, partitions: list[str]) -> tuple[int, int]:
     """Returns how many rows went, and how many faulty ones stay."""
-    faulty = f"SELECT hub_id FROM hub.faults WHERE batch IN ({_OF_STORE} AND active)"
     kept = session.run(
         f"""
         CREATE TEMP TABLE staying ON COMMIT DROP AS
         SELECT * FROM {store.relation}
-        WHERE _hub_id IN (SELECT hub_id FROM leaving) AND _hub_id IN ({faulty});
+        WHERE _hub_id IN (SELECT hub_id FROM leaving) AND _hub_id IN ({_FAULTY});
         UPDATE staying SET _kept = true
         """,
         path=store.path,

@@ -1,20 +1,21 @@
-"""Connections to a hub."""
+"""Connections to a hub, for its owner and for its instances."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 from kms_pipeline.hub.batches import Batches
-from kms_pipeline.hub.formats import check_format
+from kms_pipeline.hub.migrations import check_format
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
-from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session, StatementError
 
 
-class HubRefusal(KmsError):
-    """The hub answers, but not for this instance or table."""
+def pulling_stages(graph: Graph) -> list[Workflow]:
+    """The workflows that pull from a hub. A table comes after those that it references."""
+    return [one for one in graph.values() if one.traits.reads_source and graph.topic.hub_of(one.table)]
 
 
 @contextmanager
@@ -38,7 +39,13 @@ def batches_of(project: Project, stage: Workflow, timeout: float | None = None) 
     assert source
     with hub_session(project, source.hub) as session, session.time_limit(timeout):
         check_format(session)
+        batches, own = Batches(session, source.instance, stage), stage.topic.calendar.identity
         try:
-            yield Batches(session, source.instance, f"{stage.topic.name}/{stage.subtopic}")
+            if batches.facts.calendar != own:
+                raise KmsError(
+                    f"The hub has one delivery of {batches.path} every {batches.facts.calendar}, but this topic "
+                    f"loads every {own}. Give it the 'every', 'start' and 'timezone' of the hub's topic."
+                )
+            yield batches
         except StatementError as error:
-            raise HubRefusal(f"The hub refuses: {error}") from None
+            raise KmsError(f"The hub refuses: {error}") from None

@@ -11,6 +11,12 @@ from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import Relation, internal_name
 from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.topic import Topic
+from kms_pipeline.spec.workflows import Graph, Workflow
+
+
+def is_snapshot(table: Table) -> bool:
+    """Whether each delivery replaces the whole table."""
+    return table.delivery == "full" and not table.within
 
 
 def view_of(instance: str, path: str) -> Relation:
@@ -27,9 +33,17 @@ def batch_view_of(instance: str, path: str) -> Relation:
 class Store:
     """One table's rows in the hub."""
 
-    topic: Topic
+    graph: Graph
     name: str
     replica: Replica | None
+
+    @property
+    def topic(self) -> Topic:
+        return self.graph.topic
+
+    @property
+    def stage(self) -> Workflow:
+        return self.graph[f"stage/{self.name}"]
 
     @property
     def path(self) -> str:
@@ -38,6 +52,15 @@ class Store:
     @property
     def table(self) -> Table:
         return self.topic.tables[self.name]
+
+    @property
+    def is_hourly(self) -> bool:
+        return self.topic.every == "hour"
+
+    @property
+    def period_columns(self) -> list[str]:
+        """The columns in which a writer gives a row's period."""
+        return ["_data_date", *["_period_start"] * self.is_hourly]
 
     @property
     def relation(self) -> Relation:
@@ -73,14 +96,19 @@ class Feed:
     def place(self) -> Place:
         return "instances", self.instance, "tables", self.store.path
 
-    def sibling(self, table: str) -> "Feed":
-        return Feed(self.hub, self.instance, self.hub.stores[f"{self.store.topic.name}/{table}"])
+    def of(self, path: str) -> "Feed":
+        """What the same instance gets of another table."""
+        return Feed(self.hub, self.instance, self.hub.stores[path])
+
+    def links(self) -> Iterator[tuple[str, "Feed", dict[str, str]]]:
+        """For each reference to a table of the hub: its column, its target, and the own column for each key column."""
+        for link in self.store.graph.layer("raw", self.store.stage).links:
+            if (path := f"{link.target_topic.name}/{link.target_name}") in self.hub.stores:
+                yield link.column, self.of(path), link.pairs
 
     def parents(self) -> Iterator[tuple[str, "Feed", dict[str, str]]]:
-        """For each reference: its column, its target, and the own column for each of the target's key."""
-        for column, reference in self.store.table.references.items():
-            pairs = self.store.topic.referring_columns(self.store.name, column)
-            yield column, self.sibling(reference.table), pairs
+        """The links that filters follow. One to the table itself would have no end."""
+        return (link for link in self.links() if link[1].store is not self.store)
 
 
 class HubDefinition:
@@ -92,9 +120,9 @@ class HubDefinition:
         for name in options.topics:
             if name not in project.graphs:
                 raise OptionError(f"no topic '{name}'.{suggestion(name, project.graphs)}", "topics")
-            topic = project.graphs[name].topic
-            for table in topic.tables:
-                self._add(Store(topic, table, options.replicas.get(f"{name}/{table}")))
+            graph = project.graphs[name]
+            for table in graph.topic.tables:
+                self._add(Store(graph, table, options.replicas.get(f"{name}/{table}")))
         for path in options.replicas:
             self._check_replica(self._store(path, "replicas", path))
         for name, instance in options.instances.items():

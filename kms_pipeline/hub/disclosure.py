@@ -11,15 +11,54 @@ from kms_pipeline.hub.masks import Masking
 from kms_pipeline.spec.column import Column
 from kms_pipeline.spec.hub import Constant, Mask
 from kms_pipeline.spec.options import OptionError
+from kms_pipeline.spec.table import Table
 
 _Member = tuple[Feed, str]
 
 
-def masking_of(feed: Feed, name: str) -> Masking | None:
+def seen_value(feed: Feed, name: str, value: str) -> str:
+    """The SQL for what the instance sees of a column's value."""
+    if not (masking := _masking_of(feed, name)):
+        return value
+    type_ = feed.store.table.columns[name].type
+    return f"({masking.sql(value, feed.instance, feed.store.topic.timezone)})::{type_.sql}"
+
+
+def disclosure_of(feed: Feed) -> dict[str, str]:
+    """For each column, 'clear' or the name of its mask. Raises OptionError."""
+    maskings = {name: _masking_of(feed, name) for name in feed.store.table.columns}
+    masks = {name: masking.mask if masking else "clear" for name, masking in maskings.items()}
+    return {name: f"constant {m.constant}" if isinstance(m, Constant) else m for name, m in masks.items()}
+
+
+def is_identifying(table: Table, name: str) -> bool:
+    """Whether a column is part of the key or of a reference."""
+    return name in table.key or any(name in (own, *one.with_) for own, one in table.references.items())
+
+
+def why_not_null(table: Table, name: str) -> str | None:
+    """The reason for which the table could not load with nulls in this column."""
+    column, conditions = table.columns[name], {"filter": table.filter, "delete_when": table.delete_when}
+    word = rf"(?i)(?<!\w){re.escape(name)}(?!\w)"
+    needs = [f"'{option}' reads it" for option, sql in conditions.items() if re.search(word, sql or "")]
+    needs += [f"'{option}' reads it" for option in _times(table, name) + ["within"] * (name in table.within)]
+    needs += ["it is required"] * (column.required and column.fallback is None)
+    needs += ["it is part of the key"] * (name in table.key)
+    return needs[-1] if needs else None
+
+
+def _times(table: Table, name: str) -> list[str]:
+    """The options that put rows in order by this column."""
+    options = {"sequence": [table.sequence], "history.valid_from": [table.dated_by]}
+    options["references.at"] = [reference.at for reference in table.references.values()]
+    return [option for option, names in options.items() if name in names]
+
+
+def _masking_of(feed: Feed, name: str) -> Masking | None:
     """Returns None for a column that is not masked. Raises OptionError if the instance could not load it."""
     if feed.options.access == "full":
         return None
-    family = _family(feed, name)
+    family = linked_columns(feed, name)
     mask = _agreed(family)
     if mask is None:
         return None
@@ -31,18 +70,18 @@ def masking_of(feed: Feed, name: str) -> Masking | None:
     return masking
 
 
-def _family(feed: Feed, name: str) -> list[_Member]:
+def linked_columns(feed: Feed, name: str) -> list[_Member]:
     """The column and all columns that `references` link to it. Joins work only if they share one mask."""
     ties = [
-        {(table, own), (parent.store.name, key)}
-        for table in feed.store.topic.tables
-        for _, parent, pairs in feed.sibling(table).parents()
+        {(path, own), (parent.store.path, key)}
+        for path in feed.hub.stores
+        for _, parent, pairs in feed.of(path).links()
         for key, own in pairs.items()
     ]
-    family = {(feed.store.name, name)}
+    family = {(feed.store.path, name)}
     while more := [tie for tie in ties if tie & family and not tie <= family]:
         family = family.union(*more)
-    return [(feed.sibling(table), column) for table, column in sorted(family)]
+    return [(feed.of(path), column) for path, column in sorted(family)]
 
 
 def _agreed(family: list[_Member]) -> Mask | None:
@@ -84,18 +123,15 @@ def _breaks_load(feed: Feed, name: str, masking: Masking) -> str | None:
     table, mask = feed.store.table, masking.mask
     column = table.columns[name]
     constant = mask.constant if isinstance(mask, Constant) else None
+    if options := _times(table, name):
+        return f"gives the order for '{options[0]}', which a mask would change. List it under 'clear'."
     if mask == "null" or constant == "":
-        conditions = {"filter": table.filter, "delete_when": table.delete_when}
-        word = rf"(?i)(?<!\w){re.escape(name)}(?!\w)"
-        needs = [f"'{option}' reads it" for option, sql in conditions.items() if re.search(word, sql or "")]
-        needs += ["it is required"] * (column.required and column.fallback is None)
-        needs += ["it is part of the key"] * (name in table.key)
+        need = why_not_null(table, name)
+        return need and f"would be null, but {need}. Give it a 'mask', or list it under 'clear'."
+    if name in (*table.key, *table.within) and not masking.is_unique:
+        whole = "the key" if name in table.key else "'within'"
         return (
-            f"would be null, but {needs[-1]}. Give it a 'mask', or list it under 'clear'." if needs else None
-        )
-    if name in table.key and not masking.is_unique:
-        return (
-            f"is part of the key, and would not stay unique as a masked {masking.type}. "
+            f"is part of {whole}, and would not stay unique as a masked {masking.type}. "
             "Use 'hash' on a whole number, a uuid or a text with room for 12 characters, or 'clear'."
         )
     if column.values and constant not in column.values:

@@ -25,7 +25,7 @@ def write_replicas(session: Session, hub: HubDefinition) -> None:
             _write_trigger(session, store, relation, store.replica.on_delete)
 
 
-def _key(store: Store) -> list[str]:
+def key_of(store: Store) -> list[str]:
     return [name for name in store.table.key if name in store.columns]
 
 
@@ -40,8 +40,7 @@ def _write_table(session: Session, store: Store, relation: Relation, *, is_known
         create_schema(session, relation.schema)
         session.run(f"CREATE TABLE {relation} ()")
     fit_columns(session, relation, store.columns)
-    if is_new and _key(store):
-        session.run(f"ALTER TABLE {relation} ADD PRIMARY KEY ({listed(_key(store))})")
+    _follow_key(session, relation, key_of(store))
     session.run(
         "INSERT INTO hub.replicas VALUES (:relation, :path) ON CONFLICT DO NOTHING",
         relation=str(relation),
@@ -49,8 +48,28 @@ def _write_table(session: Session, store: Store, relation: Relation, *, is_known
     )
 
 
+def _follow_key(session: Session, relation: Relation, key: list[str]) -> None:
+    stored = session.rows(
+        """
+        SELECT conname, array_agg(attname::text) FROM pg_constraint
+        JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY(conkey)
+        WHERE conrelid = to_regclass(:name) AND contype = 'p' GROUP BY 1
+        """,
+        name=str(relation),
+    )
+    changes = []
+    for name, old in stored:
+        if set(old) == set(key):
+            return
+        changes += [f"DROP CONSTRAINT {quote(name)}", *(f"ALTER {quote(one)} DROP NOT NULL" for one in old)]
+    if key:
+        changes.append(f"ADD PRIMARY KEY ({listed(key)})")
+    changes.append(f"REPLICA IDENTITY {'DEFAULT' if key else 'FULL'}")
+    session.run(";".join(f"ALTER TABLE {relation} {change}" for change in changes))
+
+
 def _write_trigger(session: Session, store: Store, relation: Relation, on_delete: dict[str, str]) -> None:
-    insert, key = f"INSERT INTO {store.relation} ({listed(store.columns)}) VALUES", _key(store)
+    insert, key = f"INSERT INTO {store.relation} ({listed(store.columns)}) VALUES", key_of(store)
     deletion = ""
     if on_delete:
         values = {name: f"OLD.{quote(name)}" for name in store.columns}

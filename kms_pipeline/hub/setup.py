@@ -3,10 +3,11 @@
 from datetime import date
 
 from kms_pipeline.hub import stores, views
-from kms_pipeline.hub.definition import Feed, HubDefinition
+from kms_pipeline.hub.definition import Feed, HubDefinition, is_snapshot
+from kms_pipeline.hub.exposure import note_changes, record_disclosure
 from kms_pipeline.hub.filters import filter_query
-from kms_pipeline.hub.formats import migrate
 from kms_pipeline.hub.masks import SEEDS
+from kms_pipeline.hub.migrations import HUB
 from kms_pipeline.hub.replicas import write_replicas
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.hub import Instance
@@ -18,10 +19,12 @@ from kms_pipeline.state.migrations import create_schema
 def set_up(session: Session, hub: HubDefinition, today: date) -> None:
     options = hub.options
     _check_roles(session, hub)
-    migrate(session)
+    HUB.migrate(session)
     # Filters run with this path later, so it is the one to try them with.
     session.run("SET LOCAL search_path = pg_catalog, pg_temp")
     _retire(session, hub)
+    for feed in hub.feeds:
+        note_changes(session, feed)
     for store in hub.stores.values():
         if stores.changed_types(session, store.relation, store.columns):
             for name in options.instances:
@@ -33,6 +36,7 @@ def set_up(session: Session, hub: HubDefinition, today: date) -> None:
         _write_instance(session, name, instance)
     for feed in hub.feeds:
         _write_feed(session, feed)
+        record_disclosure(session, feed)
         views.write_views(session, feed)
     views.grant(session, hub)
     for name, instance in options.instances.items():
@@ -66,7 +70,7 @@ def _write_instance(session: Session, name: str, instance: Instance) -> None:
     create_schema(session, f"hub_{name}")
     session.run(
         """
-        INSERT INTO hub.instances VALUES (:name, :role, :on_demand);
+        INSERT INTO hub.instances VALUES (:name, :role, :on_demand, :masked);
         INSERT INTO hub.secrets (instance, seeds)
         SELECT :name, array_agg(('x' || encode(sha256(uuid_send(gen_random_uuid())), 'hex'))::bit(64)::bigint)
         FROM generate_series(1, :seeds)
@@ -75,6 +79,7 @@ def _write_instance(session: Session, name: str, instance: Instance) -> None:
         name=name,
         role=instance.role,
         on_demand=instance.on_demand,
+        masked=instance.access == "masked",
         seeds=SEEDS,
     )
 
@@ -95,14 +100,19 @@ def _write_feed(session: Session, feed: Feed) -> None:
         DELETE FROM hub.batches AS b USING hub.feeds AS f
         WHERE b.feed = f.feed AND (instance, table_name) = (:instance, :path)
           AND parts IS NULL AND judge <> :judge;
-        INSERT INTO hub.feeds (instance, table_name, is_full, is_replicated, zone, judge)
-        VALUES (:instance, :path, :is_full, :is_replicated, :zone, :judge)
+        INSERT INTO hub.feeds
+            (instance, table_name, is_full, is_partial, takes_last, is_replicated, zone, judge, needs_start)
+        SELECT :instance, :path, :is_full, :is_partial, :takes_last, :is_replicated, :zone, :judge, cleaned
+        FROM hub.tables WHERE table_name = :path
         ON CONFLICT (instance, table_name) DO UPDATE
-        SET (active, is_full, is_replicated, zone, judge) = (true, :is_full, :is_replicated, :zone, :judge)
+        SET (active, is_full, is_partial, takes_last, is_replicated, zone, judge)
+          = (true, :is_full, :is_partial, :takes_last, :is_replicated, :zone, :judge)
         """,
         instance=feed.instance,
         path=store.path,
-        is_full=store.table.delivery == "full",
+        is_full=is_snapshot(store.table),
+        is_partial=bool(store.table.within),
+        takes_last=store.table.parts == "last",
         is_replicated=store.replica is not None,
         zone=store.topic.timezone,
         judge=query,

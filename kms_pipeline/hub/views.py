@@ -1,7 +1,7 @@
 """An instance's views, and the grants that keep each role to its own."""
 
 from kms_pipeline.hub.definition import Feed, HubDefinition, batch_view_of, view_of
-from kms_pipeline.hub.disclosure import masking_of
+from kms_pipeline.hub.disclosure import seen_value
 from kms_pipeline.hub.filters import addressed, is_filtered
 from kms_pipeline.hub.stores import stored_rows
 from kms_pipeline.spec.errors import KmsError
@@ -14,26 +14,21 @@ _BOOKKEEPING = {"_hub_id": "_hub_id", "_data_date": "_data_date", "_arrived_at":
 _SCHEMAS = "(nspname = 'hub' OR nspname IN (SELECT 'hub_' || instance FROM hub.instances))"
 
 
-def values_of(feed: Feed) -> dict[str, str]:
-    """For each declared column, what the instance sees of a stored row `_r`."""
-    values = {}
-    for name, column in feed.store.table.columns.items():
-        value = f"_r.{quote(name)}"
-        if masking := masking_of(feed, name):
-            value = f"({masking.sql(value, feed.instance, feed.store.topic.timezone)})::{column.type.sql}"
-        values[name] = value
-    return values
-
-
 def write_views(session: Session, feed: Feed) -> None:
-    values = _BOOKKEEPING | values_of(feed)
+    values = _BOOKKEEPING | {
+        name: seen_value(feed, name, f"_r.{quote(name)}") for name in feed.store.table.columns
+    }
+    hour, start = {}, {}
+    if feed.store.is_hourly:
+        midnight = f"hub.midnight(_data_date, {literal(feed.store.topic.timezone)})"
+        hour, start = {"_hour": "_hour"}, {"_period_start": f"{midnight} + _hour * interval '1 hour'"}
     path, rows = feed.store.path, f"{stored_rows(feed.store)} AS _r"
     passing = f"_hub_id IN (SELECT hub.passing({literal(feed.instance)}, {literal(path)}))"
     condition = passing if is_filtered(feed) else addressed(feed)
     _replace(
         session,
         view_of(feed.instance, path),
-        values,
+        values | start,
         f"{rows} WHERE _reject IS NULL AND NOT _kept AND {condition}",
     )
     reject = "_reject"
@@ -47,7 +42,7 @@ def write_views(session: Session, feed: Feed) -> None:
     _replace(
         session,
         batch_view_of(feed.instance, path),
-        {"_push": "_push", "_reject": reject} | values,
+        {"_push": "_push", "_reject": reject} | values | hour,
         f"""{rows} JOIN (SELECT block, shown {marks}) AS _m ON _m.block = hub.block(_r._hub_id)
         WHERE hub.has(_m.shown, _r._hub_id)
           AND _hub_id >= (SELECT min(block) << 10 {marks})
@@ -112,7 +107,7 @@ def grant(session: Session, hub: HubDefinition) -> None:
         f"GRANT USAGE ON SEQUENCE hub.ids TO {writers}; GRANT SELECT, INSERT ON hub.pushes TO {writers}"
     )
     for store in hub.stores.values():
-        columns = listed([*store.columns, "_data_date", "_push", "_reject"])
+        columns = listed([*store.columns, *store.period_columns, "_push", "_reject"])
         session.run(f"GRANT INSERT ({columns}) ON {store.relation} TO {writers}")
 
 

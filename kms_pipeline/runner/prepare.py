@@ -6,6 +6,7 @@ from datetime import date
 
 from kms_pipeline.alerts.outbox import follow_notify
 from kms_pipeline.hub.load_report import report_to_hubs
+from kms_pipeline.hub.membership import check_instance
 from kms_pipeline.planning.request import Report
 from kms_pipeline.runner.attempts import Attempts
 from kms_pipeline.runner.transactions import load_transaction
@@ -31,6 +32,7 @@ def holding_topic(warehouse: Warehouse, graph: Graph, listener: Listener) -> Ite
     name = graph.topic.name
     with warehouse.session() as session:
         migrate(session)
+        check_instance(session, warehouse.project, graph)
         with topic_lock(session, name, lambda: listener.say(f"Waiting for another run of {name}.")):
             register(session, graph)
             follow_notify(session, warehouse.project, graph)
@@ -76,8 +78,7 @@ def clean_up(
 
 def tell_sources(session: Session, project: Project, graph: Graph) -> list[str]:
     """Returns a warning for each source that could not be told what has loaded."""
-    report_to_hubs(session, project, graph)
-    return []
+    return report_to_hubs(session, project, graph)
 
 
 def _prune(session: Session, project: Project, graph: Graph) -> None:

@@ -97,6 +97,7 @@ class Replica(Options):
     shorthand = "table"
 
     table: Annotated[str, AfterValidator(_qualified)]
+    source: str | None = None
     on_delete: dict[str, str] = Field(default_factory=dict)
 
 

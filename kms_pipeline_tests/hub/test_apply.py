@@ -1,9 +1,12 @@
 """Specs that `kms hub apply` refuses, and how it follows those that change."""
 
+import shutil
+
 import psycopg2
 import pytest
 
-from kms_pipeline.hub import admin, formats
+from kms_pipeline.hub import admin
+from kms_pipeline.hub.migrations import HUB
 from kms_pipeline.spec.errors import KmsError, UsageError
 from kms_pipeline.spec.project import load_project
 from kms_pipeline_tests.feed import Feed, problem
@@ -24,6 +27,12 @@ tables:
       who: {type: varchar(20), references: people}
       minutes: integer
       on: {type: date, required: true}
+"""
+LATER = """
+from alembic import context
+revision, down_revision = "9999", "%s"
+def upgrade():
+    context.config.attributes["session"].run("ALTER TABLE hub.pushes ADD COLUMN later text")
 """
 FINE = {"people": "mask: {id: hash}", "codes": "clear: [code]", "visits": "clear: [minutes, on]"}
 
@@ -104,14 +113,18 @@ def test_a_writer_pushes_files_with_its_own_role(team):
 def test_a_later_release_migrates_the_hub_and_an_earlier_one_then_refuses_it(team, tmp_path, monkeypatch):
     team.apply()
     team.push("notes", 1, "id,text", "1,a")
-    step = tmp_path / "9999_later.sql"
-    step.write_text("ALTER TABLE hub.pushes ADD COLUMN later text")
+    folder = shutil.copytree(HUB.folder, tmp_path / "later")
+    (folder / "9999_later.py").write_text(LATER % HUB.revisions[-1])
     with monkeypatch.context() as later:
-        later.setattr(formats, "STEPS", [*formats.STEPS, step])
-        with pytest.raises(KmsError, match="older release"):
+        later.setattr(HUB, "folder", folder)
+        later.setattr(HUB, "revisions", [*HUB.revisions, "9999"])
+        assert "older release" in problem(team.instance("prod").run(until=1), "stage/notes", 1)
+        team.describe(NOTES, f'url: "{team.url("writer")}"\n{PROD}')
+        with pytest.raises(KmsError, match=r"older release.*as its owner: kms hub apply"):
             admin.status(team.project)
-        admin.apply(team.project)
+        team.apply()
         assert team.counts("prod", "received") == [(1,)]
+        assert team.hub.rows("SELECT later FROM hub.pushes") == [(None,)]
     for command in (admin.apply, admin.cleanup):
         with pytest.raises(KmsError, match="newer release"):
             command(team.project)

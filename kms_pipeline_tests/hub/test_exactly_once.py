@@ -8,9 +8,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from kms_pipeline.hub import admin
 from kms_pipeline.hub.batches import Batches
-from kms_pipeline.spec.errors import DeliveryError
-from kms_pipeline_tests.feed import day, loaded
+from kms_pipeline.hub.load_report import report_to_hubs
+from kms_pipeline.spec.errors import DeliveryError, KmsError
+from kms_pipeline_tests.feed import day, loaded, problem
 from kms_pipeline_tests.hub.team import NOTES, PROD, in_days
 
 BOTH = """
@@ -53,7 +55,9 @@ def kill_run(warehouse, call, when):
 
 
 def wait_until(condition):
+    deadline = time.monotonic() + 90
     while not condition():
+        assert time.monotonic() < deadline
         time.sleep(0.05)
 
 
@@ -72,7 +76,7 @@ def source(team):
             f"CREATE SUBSCRIPTION {name} CONNECTION '{url}' PUBLICATION {name} WITH (create_slot = false)"
         )
 
-    run.subscribe = subscribe
+    run.subscribe, run.url, run.name = subscribe, url, name
     yield run
     team.admin(f"DROP SUBSCRIPTION IF EXISTS {name}")
 
@@ -141,6 +145,54 @@ def test_replication_brings_updates_and_deletions(team, source):
         (1, "changed", 999 * 32),
         (4, "c", None),
     ]
+
+
+def test_a_replica_whose_key_is_not_the_sources_identity_is_refused_and_shows_as_stopped(team, source):
+    keyed = NOTES + "    key: [%s]\n    delivery: delta\n"
+    unchecked = PROD + "\nreplicas: {t/notes: crm.notes}"
+    checked = PROD + f'\nreplicas: {{t/notes: {{table: crm.notes, source: "{source.url}"}}}}'
+    source("CREATE SCHEMA crm; CREATE TABLE crm.notes (id integer PRIMARY KEY, text text)")
+    for topic in (keyed % "text", NOTES):
+        with pytest.raises(
+            KmsError, match=r'but the replica identity of crm.notes at the source is \["id"\]'
+        ):
+            team.apply(topic, checked)
+
+    # With no way to ask the source it can only warn, and status shows what comes of it.
+    team.describe(keyed % "text", unchecked)
+    assert "was not compared with the replica identity" in admin.apply(team.project).warnings[0]
+    source("INSERT INTO crm.notes VALUES (1, 'a')")
+    source.subscribe("crm.notes")
+    wait_until(lambda: team.admin("SELECT 1 FROM pg_subscription_rel WHERE srsubstate = 'r'"))
+    assert admin.problems(team.project) == ([], [])
+    team.admin(f"ALTER SUBSCRIPTION {source.name} SET (disable_on_error = true)")
+    source("UPDATE crm.notes SET text = 'b'")
+    wait_until(
+        lambda: team.admin(
+            f"SELECT 1 FROM pg_subscription WHERE subname = '{source.name}' AND NOT subenabled"
+        )
+    )
+    stopped = f"subscription {source.name} is disabled"
+    assert f"t/notes: the {stopped}" in team.hub.kms("hub", "status", status=1).stderr
+    assert stopped in problem(team.instance("prod").run_days(1), "stage/notes", 1)
+
+    # A superuser reads the source's address from the subscription. With the right key, replication goes on.
+    team.describe(keyed % "text", f'url: "{team.admin_url}"\n{unchecked}')
+    with pytest.raises(KmsError, match="would stop at the first update"):
+        admin.apply(team.project)
+    team.apply(keyed % "id", checked)
+    team.admin(f"ALTER SUBSCRIPTION {source.name} ENABLE")
+    wait_until(lambda: team.hub.rows("SELECT FROM hub.t_notes WHERE text = 'b'"))
+    assert admin.problems(team.project) == ([], [])
+
+
+def test_a_report_that_does_not_reach_the_hub_is_a_warning(team):
+    team.apply()
+    prod = team.instance("prod")
+    team.admin(f"ALTER ROLE {team.roles['prod']} NOLOGIN")
+    with prod.warehouse.session() as session:
+        [warning] = report_to_hubs(session, prod.warehouse.project, prod.graph())
+    assert "keeps this instance's rows until it learns that they are loaded. Cannot reach the hub" in warning
 
 
 def test_a_commit_in_the_middle_of_a_pull_goes_with_the_next(team, monkeypatch):

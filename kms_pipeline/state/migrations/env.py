@@ -1,6 +1,11 @@
-"""Alembic's entry point. The caller owns the transaction."""
+"""Alembic's entry point for the warehouse and the hub. The caller owns the transaction."""
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["session"].connection, version_table_schema="etl")
+_given = context.config.attributes
+context.configure(
+    connection=_given["session"].connection,
+    version_table_schema=_given["schema"],
+    version_table=_given["table"],
+)
 context.run_migrations()
