@@ -1,4 +1,4 @@
-"""The commands that only read: `validate`, `plan`, `status`, `rejects`, `deliveries` and `sql`."""
+"""The commands that only read: `plan`, `status`, `rejects`, `deliveries` and `sql`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ from kms_pipeline.cli.arguments import (
     read_periods,
     read_until,
 )
-from kms_pipeline.cli.words import count, print_table, tell
+from kms_pipeline.cli.words import print_table, tell
 from kms_pipeline.spec.project import Project, load_project
 
 if TYPE_CHECKING:
@@ -37,22 +37,6 @@ def _session(project: Project) -> Iterator["Session"]:
     with Warehouse(project).session() as session:
         migrate(session)
         yield session
-
-
-@app.command()
-def validate(project: ProjectOption = None, as_json: JsonOption = False) -> None:
-    """Check the specs, with no database."""
-    graphs = load_project(project).graphs
-    if as_json:
-        print_json({"valid": True, "topics": {name: list(graph) for name, graph in graphs.items()}})
-        return
-    for name, graph in graphs.items():
-        tell(f"{name}: {count(len(graph.topic.tables), 'table')}, {count(len(graph), 'workflow')}")
-    tell(
-        "The specs are valid."
-        if graphs
-        else "There is no topic yet. Draft one with: kms add TOPIC TABLE --file F"
-    )
 
 
 @app.command()
