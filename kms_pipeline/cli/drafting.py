@@ -98,8 +98,10 @@ def add(
         options["history"] = has_history and bool(key)
         if has_history:
             notes.append(
-                "valid_from and valid_to were left out, as 'history: true' keeps them itself."
-                + " It needs the 'key' that tells which rows are versions of each other." * (not key)
+                "valid_from and valid_to were left out, as 'history: true' keeps them itself. If the files say when a "
+                "version begins, declare that column and write history: {valid_from: COLUMN}."
+                + " It needs the 'key' that tells which rows are versions of each other."
+                * (not key)
             )
     elif path:
         from kms_pipeline.drafting.file import FileDraft

@@ -29,6 +29,7 @@ from kms_pipeline.parse.values.convention import (
     Question,
     votes_of,
 )
+from kms_pipeline.spec.calendar import first_day
 from kms_pipeline.spec.file_options import CHECKSUMS
 from kms_pipeline.spec.table import Table
 from kms_pipeline.usercode.commands import with_day
@@ -142,7 +143,7 @@ class Reading:
         literals = {
             name: outcomes[name].literals
             if name in outcomes
-            else pa.repeat(arrays.scalar(str(self._day)), count)
+            else pa.repeat(arrays.scalar(str(first_day(self._day))), count)
             for name in self._table.columns
         }
         errors: dict[int, tuple[str | None, str]] = {}

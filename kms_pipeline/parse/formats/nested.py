@@ -124,7 +124,9 @@ class Document(ObjectRows):
         rows, lines, nodes, rejects = [], [], [], []
         members, has_parents, start = self._members, bool(self._members.wanted_above), 0
         inherited = first_inherited = members.inherited
+        first_read = None
         for line, row in enumerate(self._with_whole_parents() if has_parents else self.rows(), 1):
+            first_read = row.read if first_read is None else first_read
             if self._above is None:
                 self._above = [
                     "../" * up + name
@@ -145,17 +147,17 @@ class Document(ObjectRows):
                 )
             size = row.read - start + members.inherited - inherited
             if size > limits.BLOCK_BYTES or len(rows) + len(rejects) >= limits.BLOCK_ROWS:
-                self._check_inherited(members.inherited - first_inherited)
+                self._check_inherited(members.inherited - first_inherited, row.read - first_read)
                 yield self._block(rows, lines, nodes, rejects)
                 rows, lines, nodes, rejects = [], [], [], []
                 start, inherited = row.read, members.inherited
         yield self._block(rows, lines, nodes, rejects)
 
-    def _check_inherited(self, size: int) -> None:
-        if size > (room := self.text.content.decoded_room):
+    def _check_inherited(self, size: int, rows_size: int) -> None:
+        if size > limits.ANY_INHERITED_BYTES + limits.MAX_INHERITED_RATIO * rows_size:
             raise DeliveryError(
                 f"{self.text.name}: the values that rows repeat from their parents pass the limit of "
-                f"{room // limits.MB:,} MB for a file of its size. Load the parents as a table of their own."
+                f"{limits.MAX_INHERITED_RATIO} times the rows' own size. Load the parents as a table of their own."
             )
 
     def _with_whole_parents(self) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """Opens a file, through `convert`, gzip or zip if need be. What a file is follows from its first bytes."""
 
+import codecs
 import gzip
 import re
 import tempfile
@@ -7,7 +8,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from kms_pipeline.parse import capped, limits
 from kms_pipeline.parse.batch import quoted
@@ -172,6 +173,8 @@ class Content:
         total = window_start = packed_start = 0
         with self._open() as file, self._unpacked(file) as stream:
             while chunk := stream.read(size) + stream.readline(size):
+                if not self.start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                    chunk += _rest_of_character(stream)
                 total += len(chunk)
                 self.check_size(total if self.is_packed else 0)
                 if self._is_gzip and total - window_start >= _WINDOW:
@@ -196,6 +199,14 @@ class Content:
                 file.writelines(self.chunks(limits.BLOCK_BYTES))
                 file.seek(0)
             yield file
+
+
+def _rest_of_character(stream: Any) -> bytes:
+    """So that a piece of a long line in UTF-8 is valid by itself."""
+    rest = b""
+    while len(rest) < 3 and b"\x80" <= stream.peek(1)[:1] < b"\xc0":
+        rest += stream.read(1)
+    return rest
 
 
 def name_fits(pattern: str, name: str) -> bool:

@@ -147,7 +147,8 @@ def _best(data: bytes, start: int, delimiters: list[str], header: Header, format
             return header.rank(names), len(names), is_single and sample.dialect.delimiter == NO_DELIMITER
         # One column whose values hold commas has none in its first line, and a title is followed by names.
         has_names = names is candidates[0] or not any(re.fullmatch(r"[-\d. ]+", name) for name in names)
-        is_table = has_names and (names is candidates[0] or count > len(sample.rows) / 2)
+        is_split = len(names) > 2 and sum(len(row) > 1 for row in sample.rows) > len(sample.rows) * 0.7
+        is_table = has_names and (names is candidates[0] or count > len(sample.rows) / 2 or is_split)
         return (
             (count, width, False) if is_table and count else (0, 0, sample.dialect.delimiter == NO_DELIMITER)
         )
