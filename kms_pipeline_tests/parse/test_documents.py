@@ -122,6 +122,12 @@ def test_escapes_are_read_across_blocks(small_blocks):
     assert result.rows == [(text,) for text in texts]
 
 
+@pytest.mark.parametrize("padding", range(17))
+def test_a_block_may_end_within_the_first_character_that_is_not_ascii(padding, small_blocks):
+    text = "x" * padding + "€"
+    assert parse(f'[{{"t": "{text}"}}]', {"t": "text"}, records="[]").rows == [(text,)]
+
+
 def test_xml_has_attributes_children_and_parents(small_blocks):
     columns = {
         "order_id": path("integer", "../@id"),
