@@ -20,12 +20,13 @@ KINDS = {
     "resent": ("Changed past deliveries", "changed delivery", "changed deliveries"),
     "not_repeated": ("Not repeated", "workflow not repeated", "workflows not repeated"),
     "disabled": ("Disabled", "disabled", "disabled"),
-    "notice": ("Files that are not loaded", "file not loaded", "files not loaded"),
+    "notice": ("Notices", "notice", "notices"),
     "other_spec": (
         "Loaded under an earlier spec",
         "table under an earlier spec",
         "tables under an earlier spec",
     ),
+    "contents": ("Unusual contents", "content finding", "content findings"),
     "anomaly": ("Unusual", "anomaly", "anomalies"),
     "bound": ("Outside of 'expect'", "broken bound", "broken bounds"),
     "rejects": ("Rejected rows", "load with rejects", "loads with rejects"),
@@ -65,6 +66,19 @@ class Alert:
 def mark(workflow: Workflow, day: date, *what: object) -> str:
     """Identifies an alert. Marks are stored, so their inputs must not change."""
     return digest(" ".join(map(str, (workflow.name, day, *what))))
+
+
+def without_repeats(alerts: Sequence[Alert]) -> list[Alert]:
+    """Leaves out the warnings that an error of the same table and period quotes, as a held delivery's does."""
+    errors = {
+        (a.workflow.topic.name, a.workflow.subtopic, a.day): a.text for a in alerts if a.kind == "failed"
+    }
+    return [
+        alert
+        for alert in alerts
+        if alert.is_error
+        or alert.text not in errors.get((alert.workflow.topic.name, alert.workflow.subtopic, alert.day), "")
+    ]
 
 
 def tally(alerts: Sequence[Alert]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from kms_pipeline.alerts import outbox
-from kms_pipeline.alerts.alert import Alert
+from kms_pipeline.alerts.alert import Alert, without_repeats
 from kms_pipeline.alerts.channels import deliver, recipients_of
 from kms_pipeline.alerts.diagnosis import Diagnosis
 from kms_pipeline.alerts.digest_text import write_digest
@@ -60,16 +60,18 @@ def _collect(session: Session, project: Project, graph: Graph, unattended: bool)
     progress = digests.read_progress(session, topic)
     now, newest_write = progress.now, progress.newest_write
     due = digest([graph.fingerprint, graph.topic.last_due_day(now)])
-    if not (newest_write or progress.has_open_matters or progress.complete_for != due):
+    is_new = bool(newest_write) or not unattended or progress.complete_for not in (None, due)
+    if not is_new and not progress.has_open_matters and progress.complete_for:
         return
     if topic_is_busy(session, topic):
         return
     situation = Situation(Planner(session, project, [graph]))
     steps, errors = situation.planned, _errors(situation, graph)
     digests.forget_fixed_errors(session, topic, [mark for alert in errors for mark in alert.marks])
-    alerts = [*errors, *situation.notices()]
+    # A tick that only waits must not list the archive and the sources each time.
+    alerts = [*errors, *(situation.notices() if is_new else situation.changed_deliveries())]
     alerts += warnings(LoadedSteps(session, graph, since=progress.read_until)) if newest_write else []
-    if new := outbox.not_yet_sent(session, topic, alerts):
+    if new := outbox.not_yet_sent(session, topic, without_repeats(alerts)):
         retrying = any(_is_being_retried(situation.planner, cause) for cause in errors.values())
         catching_up = newest_write and now < newest_write + _NEXT_RUN_COMES_WITHIN
         if unattended and (retrying or (catching_up and any(step.can_run for step in steps))):

@@ -33,7 +33,7 @@ from kms_pipeline.state.topics import paused_topics
 _MOST_NAMED = 12
 _CORRECTION_FAILED = "a correction failed, and the day stays as it was loaded: "
 _LOST = ", because it has only lost parts"
-_RESENT = "the delivery has changed since it was loaded. The new one is archived, and not loaded"
+RESENT = "the delivery has changed since it was loaded. The new one is archived, and not loaded"
 
 
 class Situation:
@@ -122,33 +122,25 @@ class Situation:
         return [*(self.alert_for(c) for c in causes if c.needs_attention or c.remedies), *self.notices()]
 
     def notices(self) -> list[Alert]:
-        """What will not load unless someone acts, although nothing has failed."""
+        """What will not load unless someone acts, although nothing has failed. It lists sources and archive."""
+        alerts = self.changed_deliveries()
+        for one in notices(self.planner):
+            remedy, marks = (
+                Remedy(one.advice, one.command),
+                (mark(one.workflow, one.day, one.kind, one.text),),
+            )
+            alerts.append(Alert(one.workflow, one.day, one.kind, one.text, (remedy,), marks))
+        return alerts
+
+    def changed_deliveries(self) -> list[Alert]:
         alerts = []
         for stage, day in self.planner.resent():
             observed = self.planner.log[stage, day].observed
-            lost = bool(observed and observed.change == "lost parts")
+            text = RESENT + _LOST * bool(observed and observed.change == "lost parts")
             marks = (mark(stage, day, "resent", observed and observed.etag),)
-            alerts.append(
-                Alert(
-                    stage,
-                    day,
-                    "resent",
-                    _RESENT + _LOST * lost,
-                    (Remedy("To load it", rerun_command(stage, day)),),
-                    marks,
-                )
-            )
-        return alerts + [
-            Alert(
-                *step,
-                one.kind,
-                one.text,
-                (Remedy(one.advice, one.command),),
-                (mark(*step, one.kind, one.text),),
-            )
-            for one in notices(self.planner)
-            if (step := (one.workflow, one.day))
-        ]
+            remedy = Remedy("To load it", rerun_command(stage, day))
+            alerts.append(Alert(stage, day, "resent", text, (remedy,), marks))
+        return alerts
 
 
 def first_shown(calendar: Calendar, start: date, last: date, count: int) -> date:

@@ -6,6 +6,7 @@ from datetime import date
 from kms_pipeline.alerts.alert import Alert, mark
 from kms_pipeline.alerts.diagnosis import Remedy, rerun_command
 from kms_pipeline.quality.anomalies import RUNTIME, describe
+from kms_pipeline.quality.findings import read_findings
 from kms_pipeline.quality.limits import breaches, imbalance
 from kms_pipeline.spec.calendar import Hour, first_day
 from kms_pipeline.spec.workflows import Workflow
@@ -14,7 +15,7 @@ from kms_pipeline.state.metrics import plain_number
 
 
 def warnings(steps: LoadedSteps) -> list[Alert]:
-    finders = (_imbalances, _skips, _anomalies, _bounds, _rejects, _findings, _notes)
+    finders = (_imbalances, _skips, _contents, _anomalies, _bounds, _rejects, _findings, _notes)
     return [alert for find in finders for alert in find(steps)]
 
 
@@ -40,6 +41,15 @@ def _skips(steps: LoadedSteps) -> Iterator[Alert]:
             yield Alert(
                 stage, day, "skipped", f"it was skipped, and all else ran without it: {reason}", (remedy,)
             )
+
+
+def _contents(steps: LoadedSteps) -> Iterator[Alert]:
+    for finding in read_findings(
+        steps.session, steps.graph, since=steps.since, first=steps.first, last=steps.last
+    ):
+        stage, day, key = finding.workflow, finding.period, finding.keys[0]
+        marks = tuple(mark(stage, day, "contents", one) for one in finding.keys)
+        yield Alert(stage, day, "contents", finding.text, _see("deliveries", stage, day), marks, metric=key)
 
 
 def _anomalies(steps: LoadedSteps) -> Iterator[Alert]:

@@ -31,7 +31,7 @@ def demo(
     project = load_project(folder)
     if project.settings.warehouse:
         tell("It loads into the warehouse that is configured, not into a private cluster.", "yellow")
-    status = run_due(project, project.select(None), None)
+    status = run_due(project, project.select(None), None, quiet=True)
     if not status:
         _suggest(folder, example)
     raise typer.Exit(status)

@@ -19,7 +19,7 @@ from kms_pipeline.runner.watch import watch
 from kms_pipeline.spec.calendar import Hour, first_day
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.topic import Topic
-from kms_pipeline.spec.workflows import Graph
+from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import Step, newest_loaded
@@ -50,9 +50,7 @@ def show_plan(
         print_json(
             {
                 "steps": [_record(diagnose(step)) for step in planned],
-                "replayed": [
-                    {"topic": w.topic.name, "workflow": w.name, "data_date": day} for w, day in replayed
-                ],
+                "replayed": [_step_record(*step) for step in replayed],
                 "refused": [_record(diagnose(outcome)) for outcome in refused],
                 "ddl": ddl,
                 "misfits": mismatches,
@@ -147,12 +145,14 @@ def _print_ready(steps: Sequence[Diagnosis]) -> None:
 
 
 def _record(step: Diagnosis) -> dict[str, Any]:
-    record = {
-        "topic": step.workflow.topic.name,
-        "workflow": step.workflow.name,
-        "data_date": first_day(step.day),
+    remedies = [remedy.describe() for remedy in step.first_cause.remedies]
+    return _step_record(*step.step) | {
         "status": step.state,
         "reason": step.reason or None,
-        "remedies": [remedy.describe() for remedy in step.first_cause.remedies],
+        "remedies": remedies,
     }
-    return record | ({"period_start": step.day.start.isoformat()} if isinstance(step.day, Hour) else {})
+
+
+def _step_record(workflow: Workflow, day: date) -> dict[str, Any]:
+    record = {"topic": workflow.topic.name, "workflow": workflow.name, "data_date": first_day(day)}
+    return record | ({"period_start": day.start.isoformat()} if isinstance(day, Hour) else {})

@@ -7,6 +7,7 @@ from kms_pipeline.alerts.alert import Alert
 from kms_pipeline.alerts.diagnosis import Diagnosis, by_first_cause, diagnose, link_failures, rerun_command
 from kms_pipeline.alerts.digests import send_digests
 from kms_pipeline.alerts.hooks import run_on_failure
+from kms_pipeline.alerts.situation import RESENT
 from kms_pipeline.alerts.warnings import warnings
 from kms_pipeline.cli.counts import print_counts
 from kms_pipeline.cli.words import COLOURS, by_workflow, count, path_of, spans, tell
@@ -23,7 +24,7 @@ from kms_pipeline.state.log import Step
 WAITING = 3
 
 # Rejects are in the table of counts, and notes come with the outcomes.
-_WARNINGS = ("balance", "missed", "bound", "findings", "anomaly")
+_WARNINGS = ("balance", "missed", "bound", "findings", "contents", "anomaly")
 _MOST_LINES = 12
 
 
@@ -93,11 +94,14 @@ def _notes(report: Report) -> Iterator[str]:
 def _warnings(session: Session, project: Project, report: Report) -> Iterator[str]:
     """Gives one line for each table and kind of warning, about the newest period that has one."""
     written = {step for step, outcome in report.outcomes.items() if outcome.result in ("success", "skipped")}
+    errors = {(o.workflow.topic.name, o.workflow.subtopic, o.day): o.message for o in report.problems}
     alike: dict[tuple[str, str, str], list[Alert]] = {}
     for name, graph in project.graphs.items():
         days = [day for workflow, day in written if workflow.topic is graph.topic]
         for alert in warnings(LoadedSteps(session, graph, first=min(days), last=max(days))) if days else ():
-            if alert.kind in _WARNINGS and alert.marks and (alert.workflow, alert.day) in written:
+            is_new = alert.marks and (alert.workflow, alert.day) in written
+            is_quoted = alert.text in errors.get((name, alert.workflow.subtopic, alert.day), "")
+            if alert.kind in _WARNINGS and is_new and not is_quoted:
                 source = alert.workflow.subtopic if alert.kind == "anomaly" else alert.workflow.name
                 alike.setdefault((alert.kind, name, source), []).append(alert)
     for (kind, *_), same in sorted(alike.items(), key=lambda item: _WARNINGS.index(item[0][0])):
@@ -188,7 +192,7 @@ def print_resent(steps: Iterable[Step]) -> None:
 
 def print_alerts(alerts: Sequence[Alert]) -> None:
     """Prints what needs attention although nothing has failed."""
-    print_resent((alert.workflow, alert.day) for alert in alerts if alert.kind == "resent")
+    print_resent((alert.workflow, alert.day) for alert in alerts if alert.text == RESENT)
     lines = [
         " ".join(
             [
@@ -197,7 +201,7 @@ def print_alerts(alerts: Sequence[Alert]) -> None:
             ]
         )
         for a in alerts
-        if a.kind != "resent"
+        if a.text != RESENT
     ]
     _print_some(lines, "on the dashboard")
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from kms_pipeline.alerts.situation import Situation
+from kms_pipeline.dashboard.contents import columns_of, read_column
 from kms_pipeline.dashboard.days import read_days
 from kms_pipeline.dashboard.growth import read_growth
 from kms_pipeline.dashboard.series import read_series
@@ -46,6 +47,12 @@ class Board:
             "summary",
             *(f"{line.route}/{last}" for line in self._timelines for last in line.pages),
             *(f"series/{topic}/{workflow}" for topic, graph in graphs.items() for workflow in graph),
+            *(
+                f"contents/{topic}/{table}/{column}"
+                for topic, graph in graphs.items()
+                for table in graph.topic.tables
+                for column in columns_of(graph[f"stage/{table}"])
+            ),
             *(f"growth/{span}" for span in _SPANS),
         ]
 
@@ -56,6 +63,10 @@ class Board:
                 return self._summary()
             case ["series", topic, workflow] if workflow in graphs.get(topic, ()):
                 return read_series(session, graphs[topic][workflow], self._firsts[topic])
+            case ["contents", topic, path] if topic in graphs:
+                table, _, column = path.partition("/")
+                if (stage := graphs[topic].get(f"stage/{table}")) and column in columns_of(stage):
+                    return read_column(session, stage, column, self._firsts[topic])
             case ["growth", span] if span in _SPANS:
                 return read_growth(session, graphs.values(), self._firsts, _SPANS[span])
         route, _, text = name.rpartition("/")
@@ -94,6 +105,7 @@ def _topic(graph: Graph) -> dict[str, Any]:
         "name": topic.name,
         "every": topic.every,
         "tables": sorted(topic.tables),
+        "profiled": {name: columns_of(graph[f"stage/{name}"]) for name in topic.tables},
         "refreshed_whole": [
             name for name, t in topic.tables.items() if t.refined and t.refined.refresh == "all"
         ],

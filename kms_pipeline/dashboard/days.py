@@ -8,7 +8,9 @@ from kms_pipeline.alerts.alert import Alert
 from kms_pipeline.alerts.diagnosis import Diagnosis, Remedy
 from kms_pipeline.alerts.situation import Situation, not_repeated_alerts
 from kms_pipeline.alerts.warnings import warnings
+from kms_pipeline.dashboard.contents import WHOLE_DELIVERY
 from kms_pipeline.dashboard.timeline import Timeline
+from kms_pipeline.quality.statistics import parse_key
 from kms_pipeline.spec.secrets import redact
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.state.history import read_reject_samples, read_runs
@@ -34,6 +36,7 @@ def read_days(situation: Situation, timeline: Timeline, last: date) -> dict[str,
 def alert_record(alert: Alert) -> dict[str, Any]:
     """`advice` and `command` repeat the last remedy that has a command."""
     last = next((remedy for remedy in reversed(alert.remedies) if remedy.command), Remedy("See"))
+    statistic = parse_key(alert.workflow.table, alert.metric) if alert.kind == "contents" else None
     return {
         "topic": alert.workflow.topic.name,
         "workflow": alert.workflow.name,
@@ -46,6 +49,7 @@ def alert_record(alert: Alert) -> dict[str, Any]:
         **_remedy_record(last),
         "remedies": [_remedy_record(remedy) for remedy in alert.remedies],
         "metric": alert.metric,
+        "column": statistic and (statistic.column or WHOLE_DELIVERY),
     }
 
 

@@ -14,7 +14,8 @@ from kms_pipeline.spec.project import Project
 from kms_pipeline.sql.connection import Warehouse
 
 _ASSETS = Path(__file__).parent / "assets"
-_SCRIPTS = ("elements", "data", "charts", "overview", "day", "workflow", "subtopic", "growth", "navigation")
+_SHARED = ("elements", "periods", "data", "charts", "alerts", "grid")
+_SCRIPTS = (*_SHARED, "overview", "day", "workflow", "subtopic", "contents", "growth", "navigation")
 
 
 def plotly_script() -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, date
 from typing import Any
 
-from kms_pipeline.alerts.alert import Alert, tally
+from kms_pipeline.alerts.alert import Alert, tally, without_repeats
 from kms_pipeline.alerts.diagnosis import Diagnosis
 from kms_pipeline.alerts.outbox import count_stuck
 from kms_pipeline.alerts.situation import Situation, not_repeated_alerts
@@ -25,7 +25,8 @@ Words = tuple[str, str, str]
 def read_verdict(situation: Situation) -> dict[str, Any]:
     """All open errors count, however old they are. Warnings count only for each topic's last due period."""
     session, project = situation.planner.session, situation.planner.project
-    alerts = sorted([*situation.open_alerts, *_newest_warnings(situation)], key=lambda alert: alert.urgency)
+    alerts = without_repeats([*situation.open_alerts, *_newest_warnings(situation)])
+    alerts.sort(key=lambda alert: alert.urgency)
     state, headline, detail = _words(situation, alerts)
     if situation.paused:
         detail += f" Rewound, and left alone until the next kms run: {', '.join(sorted(situation.paused))}."

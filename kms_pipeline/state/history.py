@@ -85,17 +85,17 @@ def last_measured_before(session: Session, workflow: Workflow, first: date) -> d
 
 
 def read_values(
-    session: Session, workflow: Workflow, first: date, keys: Sequence[str] | None = None
+    session: Session, workflow: Workflow, first: date, prefixes: Sequence[str] = ()
 ) -> list[tuple[Any, ...]]:
-    """Rows of period, key, value, expected, low, high and flagged. Without `keys`, all but the contents'."""
-    wanted = "NOT key ^@ 'content_'" if keys is None else "key = ANY(:keys)"
+    """Rows of period, key, value, expected, low, high and flagged. By default, all but those of contents."""
+    wanted = "key ^@ ANY(:prefixes)" if prefixes else "NOT key ^@ 'content_'"
     own = f"WHERE {THIS_WORKFLOW} AND {period_is('>=', first)} AND {wanted}"
     query = f"""
         SELECT data_date, hour, key, coalesce(logged.value::float8, band.value), expected, low, high, flagged::int
         FROM (SELECT * FROM etl.monitoring_log {own}) AS logged
         FULL JOIN (SELECT * FROM etl.forecasts {own}) AS band USING (data_date, hour, key)
     """
-    return _by_period(session, workflow, query, keys=keys)
+    return _by_period(session, workflow, query, prefixes=prefixes)
 
 
 def read_sizes(session: Session, graph: Graph, first: date) -> list[tuple[Step, dict[str, Any]]]:

@@ -30,23 +30,22 @@ class LoadedSteps:
         first: date = date.min,
         last: date = date.max,
     ) -> None:
-        self._session, self.graph, self._since = session, graph, since
-        self._periods = period_between(first, last)
+        self.session, self.graph, self.since, self.first, self.last = session, graph, since, first, last
 
     def _rows(self, query: str, workflows: Iterable[Workflow] | None = None, **values: object) -> Rows:
         graph = self.graph
         if not (names := list(graph) if workflows is None else [workflow.name for workflow in workflows]):
             return
-        for name, day, hour, *rest in self._session.rows(
+        for name, day, hour, *rest in self.session.rows(
             f"""
             WITH steps AS (
                 SELECT * FROM etl.etl_log WHERE topic = :topic AND workflow = ANY(:names) AND success
-                                            AND update_date > :since AND {self._periods}
+                                            AND update_date > :since AND {period_between(self.first, self.last)}
             ) SELECT workflow, data_date, hour{query}
             """,
             topic=graph.topic.name,
             names=names,
-            since=self._since,
+            since=self.since,
             **values,
         ):
             yield graph[name], graph.topic.calendar.period(day, hour), *rest

@@ -99,7 +99,7 @@ def test_each_period_is_drawn_and_named_in_its_own_way(feed, status, capsys):
     assert "y  2021\n" in status(days=1)[1]
     periodic(feed, "year", "2020", "2023", "y")
     with feed.warehouse.session() as session:
-        show_plan(session, feed.warehouse.project, [feed.graph("y")], None, as_json=False)
+        show_plan(session, feed.warehouse, [feed.graph("y")], None, as_json=False)
     assert capsys.readouterr().out.split()[-3:] == ["y/job", "due", "2022..2023"]
 
 

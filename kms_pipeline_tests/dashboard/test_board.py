@@ -49,7 +49,7 @@ def test_the_verdict_follows_a_night_from_late_to_fine(feed):
     assert "Rewound" in verdict(feed)["detail"]
 
 
-def test_a_delivery_that_is_still_awaited_is_no_fault(feed):
+def test_a_delivery_that_is_still_awaited_is_no_error(feed):
     make_d1_due_today(feed, table("a") + table("b"))
     deliver(feed, "a", 1)
     feed.run()

@@ -5,7 +5,7 @@ import pytest
 from kms_pipeline.alerts.digests import send_digests
 from kms_pipeline.demo.story import SURGE_UPDATES, Story
 from kms_pipeline_tests.alerts.inboxes import Webhook
-from kms_pipeline_tests.dashboard.visitor import DAGSTER
+from kms_pipeline_tests.dashboard.visitor import DAGSTER, DESK, PHONE
 from kms_pipeline_tests.demo.conftest import new_example
 from kms_pipeline_tests.feed import day, loaded
 
@@ -82,3 +82,77 @@ def test_a_visitor_clicks_through_all_four_views(example, visit, how):
     sizes = visitor.traces(1)["kms"]["y"]
     assert len(sizes) == DAYS and sizes[0] < sizes[-1]
     assert "runtime_seconds of kms/raw/orders" in visitor.click("kms/raw/orders")
+
+
+def test_rejects_and_refresh_all_are_accounted_for(example, visit):
+    visitor = visit(example)
+    assert "3 rows were set aside (2 in stage, 1 in raw)" in visitor.open()
+    text = " ".join(visitor.open("#subtopic?topic=kms&table=customers").split())
+    raw, refined = (example.metrics(f"{layer}/customers", DAYS, "kms") for layer in ("raw", "refined"))
+    passed, derived = (
+        raw["insert"] + raw["update"],
+        refined["insert"] + refined["update"] + refined["unchanged"],
+    )
+    assert f"Passed on by raw {passed:,} + Derived again With refresh: all" in text
+    assert f"that raw passed on. {derived - passed:,} " in text
+
+
+def test_each_view_is_accessible_and_readable_on_a_phone_and_at_a_desk(example, visit):
+    visitor, bad_day = visit(example), f"topic=kms&day={STORY.bad_orders_day}"
+    page = visitor.page
+    for size, scheme, labels in [
+        (DESK, "light", ".sankey .node-label"),
+        (PHONE, "dark", ".flow :is(span, b)"),
+    ]:
+        page.emulate_media(color_scheme=scheme)
+        visitor.open()
+        visitor.resize(size)
+        for view in [
+            "#overview",
+            f"#day?{bad_day}",
+            "#workflow",
+            "#growth",
+            f"#subtopic?table=orders&{bad_day}",
+        ]:
+            visitor.open(view)
+            assert visitor.barriers() == [], (view, size)
+        assert visitor.overlaps(labels) == []
+    rows = page.locator(".rejects tbody tr")
+    assert rows.count() == 3 and all(row.bounding_box()["height"] < 130 for row in rows.all())
+    assert all(cell.bounding_box()["width"] > 300 for cell in rows.locator("td:nth-child(4)").all())
+
+    visitor.open("#workflow?topic=kms&workflow=raw/orders")
+    assert "runtime_seconds of kms/raw/orders" in visitor.click("runtime_seconds")
+    chart = page.locator(".chart").bounding_box()
+    assert 0 <= chart["y"] < PHONE["height"] - chart["height"]
+
+
+def test_the_keyboard_walks_the_grid_and_keeps_its_place(example, visit):
+    visitor = visit(example)
+    page = visitor.page
+    page.set_viewport_size({"width": 390, "height": 300})
+    page.clock.install()
+    visitor.open()
+    page.get_by_role("link", name="Later →").focus()
+    visitor.press("Tab")
+    assert visitor.focused == f"kms {day(DAYS)}: loaded"
+    visitor.press("Tab")
+    assert page.locator(".grid :focus").count() == 0
+    visitor.press("Shift+Tab", "ArrowDown", "Home", "ArrowRight", "ArrowUp", "ArrowDown")
+    assert visitor.focused == f"kms/customers {day(2)}: loaded"
+
+    place = "[scrollY, document.querySelector('.newest').scrollLeft]"
+    before, old_grid = page.evaluate(place), page.query_selector(".grid")
+    page.clock.fast_forward(61_000)
+    old_grid.wait_for_element_state("hidden")
+    assert (visitor.focused, page.evaluate(place)) == (f"kms/customers {day(2)}: loaded", before)
+    assert before[0] > 0
+
+    assert f"kms · Tue {day(2)}" in visitor.press("Enter")
+    page.get_by_role("link", name="Day after →").focus()
+    visitor.press("Enter")
+    page.get_by_role("link", name="← Day before").focus()
+    page.evaluate("scrollTo(0, 90)")
+    for number in (2, 1):
+        assert str(day(number)) in visitor.press("Enter")
+        assert (visitor.focused, page.evaluate("scrollY")) == ("← Day before", 90)

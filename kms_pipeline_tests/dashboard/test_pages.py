@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from kms_pipeline_tests.alerts.test_digests import deliver, table
 from kms_pipeline_tests.dashboard import large
 from kms_pipeline_tests.feed import Feed, day
 
@@ -57,6 +58,7 @@ def test_each_view_says_when_there_is_nothing(feed, visit):
     assert "Nothing has loaded yet" in visitor.open()
     assert "has not loaded a day yet" in visitor.click("Workflow")
     assert "has loaded yet" in visitor.click("Subtopic")
+    assert "has loaded yet" in visitor.click("Contents")
     assert "has loaded yet" in visitor.click("Runtimes and sizes")
     assert "no such day" in visitor.open("#day?day=never")
 
@@ -78,6 +80,12 @@ def test_a_long_history_is_paged_folded_and_filtered_by_period(feed, visit):
     page = visitor.page
     assert f"{day(13)} to {day(40)}" in visitor.open()
     assert f"{day(1)} to {day(12)}" in visitor.click("← Earlier")
+    assert page.locator(".topic a").count() == 12 * len(large.TOPICS)
+    visitor.open(f"#day?topic=crm&day={day(12)}")
+    assert f"crm · Sat {day(13)}" in visitor.click("Day after →")
+    assert f"crm · Fri {day(12)}" in visitor.click("← Day before")
+    visitor.open(f"#overview?until={day(12)}")
+    assert f"{day(13)} to {day(40)}" in visitor.click("Later →")
     assert page.locator(".grid tbody tr").count() == len(large.TOPICS)
     page.get_by_role("button", name="crm").click()
     assert page.locator(".grid tbody tr").count() == len(large.TOPICS) + len(large.TABLES)
@@ -89,6 +97,56 @@ def test_a_long_history_is_paged_folded_and_filtered_by_period(feed, visit):
     visitor.click("Runtimes and sizes")
     page.get_by_role("button", name="Show all 60").click()
     assert page.locator(".list").first.locator("tbody tr").count() == 60
+
+
+def test_the_fastest_growing_table_is_found_by_sorting(feed, visit):
+    feed.topic("tables:\n" + table("big") + table("growing"), days=2)
+    for name, counts in {"big": (900, 1), "growing": (1, 300)}.items():
+        for number, count in enumerate(counts, 1):
+            deliver(feed, name, number, count)
+    feed.run()
+    visitor = visit(feed)
+    visitor.open("#growth")
+    tables = visitor.page.locator(".list").last
+    assert tables.get_by_role("link").all_inner_texts() == ["t/raw/big", "t/raw/growing"]
+    tables.get_by_role("button", name="Rows a day").click()
+    assert tables.get_by_role("link").all_inner_texts() == ["t/raw/growing", "t/raw/big"]
+    assert tables.locator("[aria-sort=descending]").inner_text() == visitor.focused == "Rows a day"
+    visitor.press("Enter")
+    assert tables.get_by_role("link").first.inner_text() == "t/raw/big"
+
+
+def test_a_link_to_something_that_is_gone_says_so(feed, visit):
+    feed.topic("tables:\n" + table("a"), days=1)
+    deliver(feed, "a", 1)
+    feed.run()
+    visitor = visit(feed)
+    for address, words in {
+        "#workflow?topic=t&workflow=raw/old": "The topic t has no workflow 'raw/old'",
+        "#subtopic?topic=t&table=old": "The topic t has no table 'old'",
+        "#day?topic=t&subtopic=old": "The topic t has no table or workflow 'old'",
+        **{
+            f"#{view}?topic=old": "The project has no topic 'old'"
+            for view in ("day", "workflow", "subtopic", "contents", "growth")
+        },
+    }.items():
+        text = visitor.open(address)
+        assert words in text and "raw/a" not in text and "rows read" not in text
+
+
+def test_a_short_report_lists_a_table_that_had_no_delivery_in_its_days(feed, visit):
+    stations = "  stations: {file: stations.csv, key: [id], delivery: full, columns: {id: integer}}\n"
+    feed.topic("tables:\n" + table("a") + stations, days=4)
+    feed.write("deliveries/stations.csv", "id\n1\n2\n")
+    for number in range(1, 5):
+        deliver(feed, "a", number)
+    feed.run()
+    visitor = visit(feed, "offline", days=2)
+    for address in ("#subtopic?topic=t&table=stations", "#workflow?topic=t&workflow=raw/stations"):
+        assert f"None in these days. It last loaded for Mon {day(1)}." in visitor.open(address)
+    visitor.open("#growth")
+    cells = visitor.page.get_by_role("row", name="t/raw/stations").get_by_role("cell").all_inner_texts()
+    assert cells[1].endswith("kB") and cells[3] == "2"
 
 
 def test_an_unreachable_warehouse_is_a_clear_page(tmp_path, visit):

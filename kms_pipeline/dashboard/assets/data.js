@@ -30,12 +30,9 @@ function load(name) {
   return data;
 }
 
-const pageOf = (summary, day) => summary.pages.findLast((last) => last >= day) ?? summary.pages[0];
-const topicOf = (topics, choices) => topics.find((topic) => topic.name === choices.topic) ?? topics[0];
-
 let plotly;
 
-// Only when the first chart is drawn: the overview needs none, and the script is large.
+// The script is large and the overview does not need it, so it is loaded for the first chart.
 function loadPlotly() {
   plotly ??= (async () => {
     const src = OFFLINE

@@ -1,6 +1,6 @@
-// The pieces that views are made of. Text enters the page through `h` alone, and so never as markup.
+// The pieces that views are made of. All text enters the page through `h`, which never reads it as markup.
 
-// The worst first. Each has a sign of its own, so that none is told by colour alone.
+// The worst first. Each has a sign of its own, so that none is shown by colour alone.
 const STATES = {
   failed: ["✕", "failed"],
   late: ["◷", "late"],
@@ -14,12 +14,7 @@ const STATES = {
   ok: ["✓", "loaded"],
   skipped: ["–", "skipped"],
 };
-const KINDS = {
-  failed: "Failed", late: "Late", balance: "Row count", missed: "Not delivered", resent: "Changed delivery",
-  waiting: "Awaited", skipped: "Skipped", not_repeated: "Not repeated",
-  anomaly: "Anomaly", bound: "Out of bounds", rejects: "Rejects", findings: "Rule", note: "Note",
-};
-const PERIODS = [["30", "30 days"], ["90", "90 days"], ["365", "1 year"], ["all", "All"]];
+const NARROW = matchMedia("(max-width: 860px)");
 
 function h(tag, attributes, ...children) {
   const [name, ...classes] = tag.split(".");
@@ -43,15 +38,28 @@ const badge = (state) => h("span.badge", {}, sign(state), STATES[state][1]);
 const nothing = (text) => h("p.nothing", {}, text);
 const card = (title, ...content) => h("section.card", {}, title && h("h2", {}, title), content);
 
-const asDate = (day) => new Date(`${day}T00:00:00Z`);
-const addDays = (day, days) => new Date(+asDate(day) + days * 864e5).toISOString().slice(0, 10);
-const weekday = (day) => asDate(day).toUTCString().slice(0, 3);
-const month = (day) => asDate(day).toUTCString().slice(8, 11);
-const longDay = (day) => `${weekday(day)} ${day}`;
+const nothingPage = (text) => [h("h1.nothing", {}, text)];
+const filterBar = (title, ...choosers) => h("div.filters", {}, h("h1.unseen", {}, title), choosers);
+
+// An address that names what the project no longer has. Showing something else in its place would mislead.
+class Gone extends Error {}
+
+function named(names, name, lacking) {
+  if (name && !names.includes(name)) throw new Gone(`${lacking} '${name}'. It may have been renamed or removed.`);
+  return name || null;
+}
+
+function topicNamed(topics, name) {
+  named(topics.map((topic) => topic.name), name, "The project has no topic");
+  return topics.find((topic) => topic.name === name) ?? topics[0];
+}
 
 const SMALL = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
 const LARGE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 });
 const number = (x) => (x == null ? "–" : (Math.abs(x) < 1 ? SMALL : LARGE).format(x));
+
+const rounded = (x) => (x == null ? "–" : Math.abs(x) < 100 ? SMALL.format(x) : number(Math.round(x)));
+const percent = (x) => (x == null ? "–" : `${+(x * 100).toFixed(1)}%`);
 
 function bytes(x) {
   if (x == null) return "–";
@@ -65,16 +73,16 @@ function duration(x) {
 }
 
 function formatOf(metric) {
-  if (metric === "raw_update_share") return (x) => (x == null ? "–" : `${(x * 100).toFixed(1)}%`);
+  if (metric === "raw_update_share") return percent;
   if (metric.endsWith("_count")) return (x) => number(x == null ? x : Math.round(x));
   return metric.endsWith("_size_bytes") ? bytes : metric === "runtime_seconds" ? duration : number;
 }
 
-// A heading that starts with ">" is that of a column of numbers.
-function table(headings, rows) {
-  const cell = (tag, content, i) => h(headings[i].startsWith(">") ? `${tag}.number` : tag, {}, content);
+// A heading that starts with ">" is that of a column of numbers. One with "~" is left out on a narrow screen.
+function table(headings, rows, headingOf = (text) => text) {
+  const cell = (tag, content, i) => h(tag + ".number".repeat(headings[i].includes(">")) + ".wide".repeat(headings[i].includes("~")), {}, content);
   return h("div.scroll", {}, h("table.list", {},
-    h("thead", {}, h("tr", {}, headings.map((text, i) => cell("th", text.replace(">", ""), i)))),
+    h("thead", {}, h("tr", {}, headings.map((text, i) => cell("th", headingOf(text.replace(/^[>~]+/, ""), i), i)))),
     h("tbody", {}, rows.map((row) => h("tr", {}, row.map((content, i) => cell("td", content, i)))))));
 }
 
@@ -86,53 +94,5 @@ function chooser(label, options, chosen, linkOf) {
       pairs.map(([value, text]) => h("option", { value, selected: value === chosen }, text))));
 }
 
-const pager = (text, href) => h("a.button", { href: href || null, "aria-disabled": href ? null : "true" }, text);
-const periodOf = (choices) => (PERIODS.some(([value]) => value === choices.period) ? choices.period : "90");
-const periodStart = (period, last) => (period === "all" ? "" : addDays(last, 1 - period));
-
-function command({ advice, command: text }) {
-  const code = h("code", {}, text);
-  const copy = async ({ target }) => {
-    getSelection().selectAllChildren(code);
-    // Where the browser keeps its clipboard closed, the command is at least selected.
-    await navigator.clipboard?.writeText(text).then(() => { target.textContent = "Copied"; }, () => {});
-  };
-  return h("div.command", {}, h("span", {}, `${advice}:`), code, h("button", { onclick: copy }, "Copy"));
-}
-
-function newsBody(item, withCommand = true) {
-  const { topic, workflow, metric, day } = item;
-  return [
-    h("p.text", {}, item.text, " ", metric && h("a", { href: link("workflow", { topic, workflow, metric, day }) }, "Chart")),
-    item.blocks && h("p.quiet", {}, `It blocks ${item.blocks}.`),
-    withCommand && item.command && command(item),
-  ];
-}
-
-// One entry for each table, day and kind: a surge shows in stage, raw and refined, and is one event.
-function newsList(news, shown) {
-  const groups = new Map();
-  for (const item of news) {
-    const key = [item.topic, item.subtopic, item.day, item.kind].join();
-    groups.set(key, [...(groups.get(key) ?? []), item]);
-  }
-  const entries = [...groups.values()].map((items) => {
-    const { topic, subtopic, day, kind, state } = items[0];
-    const lead = items.find((item) => item.workflow.startsWith("raw/") && item.metric?.endsWith("_count")) ?? items[0];
-    const href = link("day", { topic, day, subtopic });
-    return h("li", {}, sign(state),
-      h("div.what", {}, h("a", { href }, `${topic}/${subtopic}`), h("span.quiet", {}, `${KINDS[kind]} · ${longDay(day)}`)),
-      h("div", {}, newsBody(lead, state !== "warning" || kind === "resent"),
-        items.length > 1 && h("a.quiet", { href }, `and ${items.length - 1} more`)));
-  });
-  const rest = entries.splice(shown);
-  return [h("ul.news", {}, entries),
-    rest.length > 0 && h("details", {}, h("summary", {}, `${rest.length} more`), h("ul.news", {}, rest))];
-}
-
-function rejectsTable({ rows, total, loaded }) {
-  const what = `${number(total)} rejected row${total > 1 ? "s" : ""}${loaded ? "" : " of the attempt that failed"}`;
-  return h("div.rejects", {}, h("h3", {}, total > rows.length ? `The first ${rows.length} of ${what}` : what),
-    table(["File", ">Line", "Column", "Reason", "Record"],
-      rows.map(([file, line, column, reason, record]) => [file, line, column, reason, h("code", {}, record)])));
-}
+// At the last page it stays focusable, so that the keyboard does not lose its place.
+const pager = (text, href) => h("a.button", href ? { href } : { role: "link", tabindex: -1, "aria-disabled": "true" }, text);

@@ -1,60 +1,36 @@
-// The first view: the verdict, then topics by days.
-
-const MOST_ROWS_UNFOLDED = 20;
-const unfolded = new Map();
+// The first view: the verdict, then a grid for each calendar.
 
 async function overviewView(summary, choices) {
-  const { verdict, pages } = summary;
+  const { verdict, timelines } = summary;
   const banner = h(`section.verdict.${verdict.state}`, {}, sign(verdict.state),
     h("div", {}, h("h1", {}, verdict.headline), h("p", {}, verdict.detail)));
   if (!summary.topics.length) return [banner];
-  const last = pageOf(summary, choices.until);
-  const page = await load(`days/${last}`);
-  const turn = (by) => pages[pages.indexOf(last) + by] && link("overview", { until: pages[pages.indexOf(last) + by] });
-  const onTop = new Set(verdict.news.map((item) => JSON.stringify(item)));
-  const earlier = Object.values(page.topics).flatMap((topic) => topic.news)
-    .filter((item) => !onTop.has(JSON.stringify(item)))
-    .sort((a, b) => b.day.localeCompare(a.day));
+  const choiceOf = (line) => (line.every === "day" ? "until" : `until-${line.topics[0]}`);
+  const pages = await Promise.all(timelines.map((line) => loadPage(line, choices[choiceOf(line)])));
+  const identity = (item) => [item.topic, item.workflow, item.day, item.kind, item.text].join();
+  const onTop = new Set(verdict.news.map(identity));
+  const earlier = pages.flatMap((page) => Object.values(page.topics)).flatMap((topic) => topic.news);
+  // The verdict knows only the newest period that was not repeated, and the page knows since when.
+  const fuller = new Map(earlier.map((item) => [identity(item), item]));
+  const gridCard = (line, i) => {
+    const { days } = pages[i], at = line.pages.indexOf(days.at(-1));
+    const turn = (by) => line.pages[at + by] && link("overview", { ...choices, [choiceOf(line)]: line.pages[at + by] });
+    const name = (period) => (line.every === "hour" ? period.slice(0, 10) : shortName(line.every, period));
+    const unit = line.every === "hour" ? `Hours in ${line.zone}, ` : timelines.length > 1 || line.every !== "day" ? `${UNITS[line.every].name}s, ` : "";
+    return card(null,
+      h("div.bar", {}, h("h2", {}, `${unit}${name(days[0])} to ${name(days.at(-1))}`), pager("← Earlier", turn(1)), pager("Later →", turn(-1))),
+      h("div.scroll.newest", {}, grid(line, summary.topics.filter((topic) => line.topics.includes(topic.name)), pages[i])),
+      i === timelines.length - 1 && h("div.legend", {}, Object.keys(STATES).map(badge)));
+  };
+  // A held delivery's error quotes its findings.
+  const isQuoted = (item) => verdict.news.some((top) => top.kind === "failed" && top.topic === item.topic
+    && top.subtopic === item.subtopic && top.day === item.day && top.text.includes(item.text));
+  const rest = earlier.filter((item) => !onTop.has(identity(item)) && !isQuoted(item)).sort((a, b) => order(b.day) - order(a.day));
   return [
     banner,
-    verdict.news.length > 0 && card(null, newsList(verdict.news, 3),
+    verdict.news.length > 0 && card(null, alertList(summary, verdict.news.map((item) => fuller.get(identity(item)) ?? item), 3),
       verdict.more > 0 && h("p.quiet", {}, `And ${number(verdict.more)} more, in the days below.`)),
-    card(null,
-      h("div.bar", {}, h("h2", {}, `${page.days[0]} to ${last}`), pager("← Earlier", turn(1)), pager("Later →", turn(-1))),
-      h("div.scroll", {}, grid(summary.topics, page)),
-      h("div.legend", {}, Object.keys(STATES).map(badge))),
-    earlier.length > 0 && card("Also in these days", newsList(earlier, 8)),
+    ...timelines.map(gridCard),
+    rest.length > 0 && card("Also in these days", alertList(summary, rest, 8)),
   ];
-}
-
-const subtopicsOf = (topic) => [...new Set(topic.workflows.map((workflow) => workflow.subtopic))];
-
-function grid(topics, page) {
-  const roomy = topics.reduce((rows, topic) => rows + 1 + subtopicsOf(topic).length, 0) <= MOST_ROWS_UNFOLDED;
-  const heading = (day, i) => h(weekday(day).startsWith("S") ? "th.weekend" : "th", { scope: "col", title: day },
-    h("b", {}, (i === 0 || day.endsWith("-01")) && month(day)),
-    h("span", {}, weekday(day).slice(0, 2)), +day.slice(8));
-  return h("table.grid", {}, h("thead", {}, h("tr", {}, h("td"), page.days.map(heading))),
-    topics.map((topic) => topicRows(topic, page, unfolded.get(topic.name) ?? roomy)));
-}
-
-function topicRows(topic, page, open) {
-  const cells = (subtopic) => page.days.map((day) => {
-    const steps = page.topics[topic.name].steps[day] ?? {};
-    const own = topic.workflows.filter((workflow) => !subtopic || workflow.subtopic === subtopic);
-    const state = worst(own.map((workflow) => steps[workflow.name]?.state));
-    const label = state && `${topic.name}${subtopic ? `/${subtopic}` : ""} ${day}: ${STATES[state][1]}`;
-    const href = link("day", { topic: topic.name, day, subtopic });
-    return h("td", {}, state && h(`a.sign.${state}`, { href, title: label, "aria-label": label }, STATES[state][0]));
-  });
-  const toggle = () => {
-    unfolded.set(topic.name, !open);
-    const other = topicRows(topic, page, !open);
-    rows.replaceWith(other);
-    other.querySelector("button").focus();
-  };
-  const button = h("button", { onclick: toggle, "aria-expanded": String(open) }, topic.name);
-  const rows = h("tbody", {}, h("tr.topic", {}, h("th", { scope: "row" }, button), cells(null)),
-    open && subtopicsOf(topic).map((name) => h("tr", {}, h("th", { scope: "row", title: name }, name), cells(name))));
-  return rows;
 }

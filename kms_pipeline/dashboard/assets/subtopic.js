@@ -9,41 +9,55 @@ const LOSSES = [
   ["raw_reject_count", "Rejected in raw", "They break a rule, name an unknown key or repeat one."],
   ["refined_left_out", "Not derived", "Raw changed them, and refined's query or function did not return them."],
 ];
-const FATES = [
+const OUTCOMES = [
   ["raw_insert_count", "Inserted"], ["raw_update_count", "Updated"],
   ["raw_unchanged_count", "Unchanged"], ["raw_tombstone_count", "Marked as deleted"],
 ];
 
-async function subtopicView(summary, choices) {
+// The topic and the table that the address names, or else the first that there are.
+function tableOf(summary, choices) {
   const topics = summary.topics.filter((topic) => topic.tables.length);
-  const topic = topicOf(topics, choices);
-  if (!topic) return [nothing("No topic has tables yet.")];
-  const name = topic.tables.includes(choices.table) ? choices.table : topic.tables[0];
-  const layers = topic.workflows.filter((w) => w.name === `${w.kind}/${name}`);
+  const topic = choices.topic ? topicNamed(summary.topics, choices.topic) : topics[0];
+  const name = topic && (named(topic.tables, choices.table, `The topic ${topic.name} has no table`) ?? topic.tables[0]);
+  return { topics: topics.map((one) => one.name), topic, name };
+}
+
+async function subtopicView(summary, choices) {
+  const { topics, topic, name } = tableOf(summary, choices);
+  if (!name) return nothingPage(topic ? `The topic ${topic.name} has no tables.` : "No topic has tables yet.");
+  const layers = topic.workflows.filter((w) => w.name === `${w.kind}/${name}`), { every } = topic;
   const series = await Promise.all(layers.map((workflow) => load(`series/${topic.name}/${workflow.name}`)));
   const counts = countsByDay(series), staged = series[0].days;
   const day = staged.includes(choices.day) ? choices.day : staged.at(-1);
-  const period = choices.period ? periodOf(choices) : periodWith(day, staged.at(-1));
+  const period = spanOf(every, { ...choices, day }, staged.at(-1));
+  const days = staged.filter((one) => isWithin(period, staged.at(-1), one));
   const to = (changes) => link("subtopic", { topic: topic.name, table: name, day, period, ...changes });
-  const filters = h("div.filters", {},
-    chooser("Topic", topics.map((t) => t.name), topic.name, (value) => to({ topic: value, table: null, day: null })),
+  const filters = filterBar("Subtopic",
+    chooser("Topic", topics, topic.name, (value) => to({ topic: value, table: null, day: null, period: choices.period })),
     chooser("Table", topic.tables, name, (value) => to({ table: value })),
-    chooser("Day", staged.toReversed(), day, (value) => to({ day: value })),
-    chooser("Period", PERIODS, period, (value) => to({ period: value })));
-  if (!day) return [filters, nothing(`No delivery of ${name} has loaded yet.`)];
-  const { rejects } = (await load(`days/${pageOf(summary, day)}`)).topics[topic.name];
+    periodChooser(every, every === "hour" ? days : staged, day, (value) => to({ day: value })),
+    chooser("Period", UNITS[every].spans, period, (value) => to({ period: value })));
+  if (!day) return [filters, nothing(noneSince(every, series[0]) ?? `No delivery of ${name} has loaded yet.`)];
+  const { rejects } = (await loadPage(timelineOf(summary, topic), day)).topics[topic.name];
   const own = rejects.filter((r) => r.day === day && layers.some((workflow) => workflow.name === r.workflow));
-  const today = counts.get(day), days = staged.filter((d) => d >= periodStart(period, staged.at(-1)));
-  const lost = LOSSES.reduce((sum, [key]) => sum + (today[key] ?? 0), 0);
+  const today = counts.get(day), lost = LOSSES.reduce((sum, [key]) => sum + (today[key] ?? 0), 0);
+  const whyMore = topic.refreshed_whole.includes(name)
+    ? "With refresh: all, refined derives every row of raw anew, and not only those that raw passed on."
+    : "Refined also derives placeholder rows, and rows whose input in another table has changed.";
   return [
     filters,
     choices.day && choices.day !== day && nothing(`No delivery of ${choices.day} is loaded. This is the newest one.`),
-    card(`${topic.name}/${name} on ${longDay(day)}: ${number(today.stage_download_count)} rows read, ${number(lost)} left out`,
-      today.stage_download_count > 0 && flowChart(today),
-      h("div.columns", {}, layers.map(({ kind }) => ledger(kind, today))),
+    card(`${topic.name}/${name}, ${longName(every, day)}: ${number(today.stage_download_count)} rows read, ${number(lost)} left out`,
+      today.stage_download_count > 0 && (NARROW.matches ? flowBars : flowChart)(flowOf(today)),
+      h("div.columns", {}, layers.map(({ kind }) => layerCounts(kind, today, whyMore))),
       own.map(rejectsTable)),
-    card("Rows left out, by day", lossChart(days, counts, day, (value) => to({ day: value }))),
+    card(`Rows left out, by ${every}`, lossChart(every, days, counts, day, (value) => to({ day: value }))),
   ];
+}
+
+function periodChooser(every, periods, chosen, linkOf) {
+  const offered = [...new Set([...periods, chosen])].filter(Boolean).sort((a, b) => order(b) - order(a));
+  return chooser(UNITS[every].name, offered.map((period) => [period, shortName(every, period)]), chosen, linkOf);
 }
 
 function countsByDay(series) {
@@ -56,14 +70,16 @@ function countsByDay(series) {
   }
   for (const day of counts.values()) {
     const derived = day.refined_insert_count + day.refined_update_count + day.refined_unchanged_count;
-    day.refined_left_out = Math.max(day.raw_insert_count + day.raw_update_count - derived, 0) || 0;
+    day.passed_on = day.raw_insert_count + day.raw_update_count;
+    day.refined_left_out = Math.max(day.passed_on - derived, 0) || 0;
+    day.derived_again = Math.max(derived - day.passed_on, 0) || 0;
   }
   return counts;
 }
 
-function ledger(layer, counts) {
+function layerCounts(layer, counts, whyMore) {
   const count = (name) => counts[`${layer}_${name}_count`];
-  if (count("insert") == null) return h("div.ledger", {}, h("h3", {}, layer), nothing("Not loaded."));
+  if (count("insert") == null) return h("div.layer", {}, h("h3", {}, layer), nothing("Not loaded."));
   const line = (style, text, value, why) =>
     h(`div.line.${value ? style : "none"}`, {}, h("span", {}, text, value > 0 && why && h("small", {}, why)), h("b", {}, number(value)));
   const losses = LOSSES.filter(([key]) => key.startsWith(layer)).map(([key, text, why]) => line("lost", `− ${text}`, counts[key], why));
@@ -71,17 +87,19 @@ function ledger(layer, counts) {
     h("div.line.total", {}, h("span", {}, "Rows in the table"), h("b", {}, `${number(count("before"))} → ${number(count("after"))}`))];
   const lines = {
     stage: () => [line("kept", "Read from the delivery", count("download")), losses, line("total", "Staged", count("insert"))],
-    raw: () => [losses, FATES.map(([key, text]) => line("kept", text, counts[key])), inTable],
-    refined: () => [losses, FATES.slice(0, 3).map(([key, text]) => line("kept", text, counts[key.replace("raw", "refined")])), inTable],
+    raw: () => [losses, OUTCOMES.map(([key, text]) => line("kept", text, counts[key])), inTable],
+    refined: () => [line("kept", "Passed on by raw", counts.passed_on),
+      counts.derived_again > 0 && line("kept", "+ Derived again", counts.derived_again, whyMore), losses,
+      OUTCOMES.slice(0, 3).map(([key, text]) => line("kept", text, counts[key.replace("raw", "refined")])), inTable],
   };
-  return h("div.ledger", {}, h("h3", {}, layer), lines[layer]());
+  return h("div.layer", {}, h("h3", {}, layer), lines[layer]());
 }
 
-function flowChart(counts) {
+function flowOf(counts) {
   const nodes = [], links = [];
   const node = (text, value, tone, source) => {
     if (!value) return null;
-    nodes.push({ label: `${text} ${number(value)}`, color: colour(tone) });
+    nodes.push({ text, value, color: colour(tone) });
     if (source != null) links.push({ source, target: nodes.length - 1, value, color: colour(tone === "late" ? "lost" : "band") });
     return nodes.length - 1;
   };
@@ -89,9 +107,9 @@ function flowChart(counts) {
   const read = node("Read", counts.stage_download_count, "accent");
   const staged = node("Staged", counts.stage_insert_count, "accent", read);
   lose("stage", read);
-  const fates = FATES.map(([key, text]) => node(text, counts[key], key.includes("unchanged") ? "quiet" : "accent", staged));
+  const outcomes = OUTCOMES.map(([key, text]) => node(text, counts[key], key.includes("unchanged") ? "quiet" : "accent", staged));
   lose("raw", staged);
-  const changed = FATES.slice(0, 2).map(([key], i) => [fates[i], counts[key]]).filter(([source]) => source != null);
+  const changed = OUTCOMES.slice(0, 2).map(([key], i) => [outcomes[i], counts[key]]).filter(([source]) => source != null);
   if (counts.refined_insert_count != null && changed.length) {
     const passed = changed.reduce((sum, [, value]) => sum + value, 0);
     const target = node("Passed to refined", passed, "accent");
@@ -99,22 +117,34 @@ function flowChart(counts) {
     lose("refined", target);
     links.push(...changed.map(([source, value]) => ({ source, target, value, color: colour("band") })));
   }
+  return { nodes, links };
+}
+
+// A narrow screen has no room for the labels of a flow chart.
+function flowBars({ nodes }) {
+  const bar = ({ text, value, color }) => h("li", {}, h("span", {}, text), h("b", {}, number(value)),
+    h("div.bar", {}, h("i", { style: `width: ${(100 * value) / nodes[0].value}%; background: ${color}` })));
+  return h("ul.flow", { "aria-label": "The delivery's rows, from the file to refined" }, nodes.map(bar));
+}
+
+function flowChart({ nodes, links }) {
+  const labelled = nodes.map(({ text, value, color }) => ({ label: `${text} ${number(value)}`, color }));
   const columns = (rows) => Object.fromEntries(Object.keys(rows[0] ?? {}).map((key) => [key, rows.map((row) => row[key])]));
-  return chart("The day's rows, from the delivery to refined", [{
+  return chart("The delivery's rows, from the file to refined", [{
     type: "sankey", arrangement: "fixed", hoverinfo: "skip", textfont: { size: 13, shadow: "none", color: colour("text") },
-    node: { ...columns(nodes), align: "left", pad: 22, thickness: 12, line: { width: 0 } }, link: columns(links),
+    node: { ...columns(labelled), align: "left", pad: 22, thickness: 12, line: { width: 0 } }, link: columns(links),
   }], { height: 260, margin: { l: 2, r: 2, t: 12, b: 16 } });
 }
 
-function lossChart(days, counts, chosenDay, toDay) {
+function lossChart(every, days, counts, chosenDay, toDay) {
   // Thousands of bars are slow to draw, and too thin to tell apart.
-  const look = (color) => (days.length > 120
+  const style = (color) => (days.length > 120
     ? { stackgroup: "lost", fillcolor: color, line: { color, width: 0, shape: "hvh" } }
-    : { type: "bar", width: 0.8 * 864e5, marker: { color, line: { width: 0 } } });
+    : { type: "bar", width: 0.8 * 864e5 * UNITS[every].days, marker: { color, line: { width: 0 } } });
   const traces = LOSSES.map(([key, name], i) => ({
-    name, x: days, y: days.map((day) => counts.get(day)[key] ?? 0), ...look(SERIES_COLOURS[i]),
+    name, ...along(days), y: days.map((day) => counts.get(day)[key] ?? 0), ...style(SERIES_COLOURS[i]),
   })).filter(({ y }) => y.some(Boolean));
   if (!traces.length) return nothing("No row was left out in this period.");
-  const shapes = days.includes(chosenDay) ? [dayMarker(chosenDay)] : [];
-  return chart("Rows left out, by day and reason", traces, { barmode: "stack", height: 260, shapes }, toDay);
+  const shapes = days.includes(chosenDay) ? [periodMarker(chosenDay)] : [];
+  return chart(`Rows left out, by ${every} and reason`, traces, { x: timeAxis(every, days), barmode: "stack", height: 260, shapes }, toDay);
 }
