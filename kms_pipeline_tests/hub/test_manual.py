@@ -9,6 +9,7 @@ import dagster as dg
 from sqlalchemy import make_url
 
 from kms_pipeline import build_definitions
+from kms_pipeline.hub.own_topics import without_hub_topics
 from kms_pipeline_tests.feed import KMS, day
 from kms_pipeline_tests.hub.team import NOTES
 
@@ -44,7 +45,7 @@ def test_the_commands_of_the_how_to_run_and_print_what_it_shows(team, tmp_path):
     assert "change-me" not in result.stdout + result.stderr
 
 
-def test_the_schedule_cleans_up(team):
+def test_the_hubs_own_project_only_cleans_up(team):
     team.apply(NOTES, "keep_days: 1")
     team.hub.execute(
         f"INSERT INTO hub.t_notes (id, _data_date, _arrived_at) "
@@ -52,6 +53,20 @@ def test_the_schedule_cleans_up(team):
     )
     definitions = build_definitions(team.hub.root)
     dg.Definitions.validate_loadable(definitions)
+    assert not definitions.assets and not definitions.sensors
     assert definitions.resolve_schedule_def("hub_cleanup_schedule").job_name == "hub_cleanup"
     assert definitions.resolve_job_def("hub_cleanup").execute_in_process().success
     assert team.hub.rows("SELECT id FROM hub.t_notes") == [(2,)]
+
+
+def test_a_hubs_project_that_has_deliveries_of_its_own_loads_them_too(team):
+    def topics():
+        return list(without_hub_topics(team.project).graphs)
+
+    team.describe("source: gone\n" + NOTES, "")
+    assert topics() == []
+    team.describe("source: deliveries\n" + NOTES, "")
+    assert topics() == ["t"]
+    team.describe(NOTES, "")
+    (team.hub.root / "archive" / "t").mkdir(parents=True)
+    assert topics() == ["t"]
