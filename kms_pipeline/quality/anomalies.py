@@ -1,7 +1,6 @@
 """Compares a step's metrics with their forecasts, stores the bands, and holds a flagged delivery back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import date
 
 from kms_pipeline.quality.findings import explain
@@ -71,7 +70,7 @@ def admit_delivery(
     stage, options = graph.layer("stage", raw), options_of(raw)
     if not options.enabled or version.skip or not (replayed or options.hold):
         return
-    for staged in forecasts.read_past(session, stage, [period], (), period):
+    for staged in forecasts.read_past(session, stage, [period], period):
         scores = _scores(session, stage, staged)
         forecasts.write_scores(session, stage, period, scores, replace=True)
         reasons = options.hold and not accepted and reasons_to_hold(stage, period, scores)
@@ -111,8 +110,7 @@ def _scores(session: Session, workflow: Workflow, now: Past) -> dict[str, Score]
                 session, workflow, now.checksums, same_bytes_since(calendar, period), period
             )
             periods_ago = calendar.distance(same, period) if same else 0
-    keys = [*_kinds(workflow, now.values), *_SHARE_OF]
-    past = forecasts.read_past(session, workflow, periods, keys, profiled_since)
+    past = forecasts.read_past(session, workflow, periods, profiled_since)
     return score_period(workflow, now, past, periods_ago)
 
 
@@ -122,7 +120,7 @@ def score_period(
     """`past` is in order. `periods_ago` says when the same bytes were last delivered, if they were."""
     topic, sensitivity = workflow.topic, workflow.anomalies.sensitivity
     if workflow.traits.loads_delivery:
-        now, *past = (_with_update_share(one) for one in (now, *past))
+        now, *past = map(_with_update_share, (now, *past))
     scores = {}
     for key, kind in _kinds(workflow, now.values).items():
         band = abs(now.values.get(key, LARGEST)) < LARGEST and forecast(
@@ -166,10 +164,11 @@ def _kinds(workflow: Workflow, values: Mapping[str, float]) -> dict[str, Kind]:
 
 
 def _trials(one: Past) -> int:
-    return int(sum(one.values.get(key, 0) for key in _SHARE_OF))
+    return int(sum([one.values.get(key, 0) for key in _SHARE_OF]))
 
 
 def _with_update_share(one: Past) -> Past:
     if not (trials := _trials(one)):
         return one
-    return replace(one, values={**one.values, UPDATE_SHARE: one.values["raw_update_count"] / trials})
+    values = {**one.values, UPDATE_SHARE: one.values["raw_update_count"] / trials}
+    return Past(one.period, values, one.flagged, one.accepted)

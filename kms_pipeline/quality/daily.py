@@ -28,6 +28,8 @@ def daily_band(
     past = {d: value for d, value in history.items() if d >= oldest}
     if len(past) < MIN_DAYS:
         return None
+    if len(past) >= FITTED_DAYS // 2 and not any(history.values()):
+        return Band(0, 0, tolerance.rows)  # As below, but quicker for the many counts that are always zero.
     _drop_initial_load(past)
     first = next(iter(past))
     off = days_off.days_off(region, first, day)

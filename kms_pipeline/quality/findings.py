@@ -180,10 +180,11 @@ def _predicate(statistic: Statistic, score: Score) -> str:
     if name in ("size", "largest"):
         factor = _factor(max(value / expected, expected / value))
         change = f"about {factor} times" if value > expected else f"about 1/{factor} of"
+        change = f"about {value / expected:.0%} of" if 0.15 < value / expected < 1 else change
         return f"is {change} its usual size" + " in its largest tenth" * (name == "largest")
     what = "typical" if name == "length" else "long"
     lengths = f"a {what} value has {statistic.format(value)} characters {_usually(statistic, score)}"
-    return f"{'looks cut short' if value < expected else 'is longer than usual'}: {lengths}"
+    return f"{'is shorter than usual, as if cut' if value < expected else 'is longer than usual'}: {lengths}"
 
 
 def _usually(statistic: Statistic, score: Score) -> str:

@@ -45,7 +45,7 @@ def read_deliveries(
     columns = [name for name in profiled_columns(stage) if not stage.table.columns[name].start]
     wanted = {ROWS, *(Statistic(name, "empty").key for name in columns)}
     log = read_log(session, [stage], date.min)
-    for past in read_past(session, stage, None, (), date.min):
+    for past in read_past(session, stage, None, date.min):
         version = log[stage, past.period].version
         if (
             version

@@ -1,7 +1,7 @@
 """`etl.forecasts`: the band that each metric was compared with, and the past that bands are made from."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 
@@ -102,31 +102,34 @@ def read_past(
     session: Session,
     workflow: Workflow,
     periods: Sequence[date] | None,
-    keys: Collection[str],
     profiled_since: date | None = None,
 ) -> list[Past]:
-    """These periods or all, in order, with their runtime and these metrics.
+    """These periods or all, in order, with their runtime and metrics.
 
-    Those from `profiled_since` on have all their metrics. A delivery counts as accepted if its raw was.
+    Only those from `profiled_since` on have their profile. A delivery counts as accepted if its raw was.
     """
     is_whole = period_is(">=", profiled_since) if profiled_since else "false"
     values = (
         f"SELECT json_object_agg(key, value) FROM etl.monitoring_log WHERE {_OF_LOG} AND value IS NOT NULL"
     )
-    wanted = (
-        "JOIN unnest(:days::date[], :hours::smallint[]) AS wanted (data_date, hour) USING (data_date, hour)"
-    )
+    # Stage's counts sort after its profile, so the index can pass over that.
+    without_profile = " AND key > 'stage'" * workflow.traits.reads_source
+    # One probe for each period, however long the log is.
+    wanted = f"""
+        unnest(:days::date[], :hours::smallint[]) AS wanted (day, number),
+        LATERAL (SELECT * FROM etl.etl_log WHERE {THIS_WORKFLOW} AND data_date = day AND hour = number LIMIT 1)
+    """
     rows = session.rows(
         f"""
         SELECT data_date, hour, seconds,
-               CASE WHEN {is_whole} THEN ({values}) ELSE ({values} AND key = ANY(:keys)) END,
+               CASE WHEN {is_whole} THEN ({values}) ELSE ({values}{without_profile}) END,
                CASE WHEN {is_whole} OR accepted
                     THEN ARRAY(SELECT key FROM etl.forecasts WHERE {_OF_LOG} AND flagged) END,
                accepted OR {is_whole} AND EXISTS (
                    SELECT FROM etl.etl_log WHERE (topic, workflow, data_date, hour, pin, accepted)
                        = (log.topic, 'raw/' || log.subtopic, log.data_date, log.hour, log.pin, true)),
                CASE WHEN {is_whole} THEN {_CHECKSUMS} END
-        FROM etl.etl_log AS log {wanted * (periods is not None)}
+        FROM {"etl.etl_log" if periods is None else wanted} AS log
         WHERE {THIS_WORKFLOW} AND success AND pin ->> 'skip' IS NULL
         ORDER BY data_date, hour
         """,
@@ -134,7 +137,6 @@ def read_past(
         workflow=workflow.name,
         days="{" + ",".join(str(first_day(period)) for period in periods or ()) + "}",
         hours="{" + ",".join(str(hour_of(period)) for period in periods or ()) + "}",
-        keys=list(keys),
     )
     return [
         Past(

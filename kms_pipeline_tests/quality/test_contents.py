@@ -77,7 +77,7 @@ def without_west(rows):
         ),
         (
             with_changes(note=lambda row: row["note"] and row["note"][:10]),
-            "note looks cut short: a typical value has 10 ",
+            "note is shorter than usual, as if cut: a typical value has 10 ",
         ),
         (
             with_changes(note=lambda row: row["note"] and row["note"].encode().decode("cp1252")),

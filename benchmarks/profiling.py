@@ -1,0 +1,13 @@
+"""What the profile of a delivery's contents adds to a large day."""
+
+from benchmarks.bench import Kms
+from benchmarks.measures import MILLION, race, ratio, write_days
+
+
+def profiling(bench):
+    files = write_days(bench, "profiling_files", MILLION, MILLION)
+    profiled, plain = (Kms(bench, name, files) for name in ("profiled", "plain"))
+    with (plain.folder / "topics/shop.yaml").open("a") as spec:
+        spec.write("anomalies: {columns: false}\n")
+    (_, with_profile, _), (_, without, _) = race(profiled, plain)
+    yield ratio("A day of 1,000,000 rows with its profile, against none", with_profile, without, 1.05)
