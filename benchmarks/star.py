@@ -62,7 +62,7 @@ class Star(Contender):
     def load(self, number):
         """Each day after the first moves other customers, as of 50 days before the first."""
         if number:
-            moved = range(number, self.customers, self.customers // CHANGES)
+            moved = range(number - 1, self.customers, self.customers // CHANGES)
             self._write("customers", number, (f"{n},{day(-50)},south" for n in moved))
         return self.timed(KMS, "run", "--until", day(number))
 
