@@ -25,10 +25,10 @@ def run(work: Work, task: Task) -> None:
     _step(work, task.workflow, task).run()
     if note := note_on_changed_spec(work.session, *task.step):
         task.notes.append(note)
+    task.notes += notes_on_hidden_reads(work, task.workflow)
 
 
 def _step(work: Work, workflow: Workflow, task: Task) -> Runnable:
     module, _, name = workflow.traits.step.partition(":")
     step: type[Runnable] = getattr(import_module(f"{__name__}.{module}"), name)
     return step(work, task if workflow is task.workflow else Task(workflow, task.day))
-    task.notes += notes_on_hidden_reads(work, task.workflow)

@@ -11,7 +11,6 @@ timezone: Europe/Berlin
 start: 2022-10-30T01
 end: 2022-10-30T03
 settle: 0
-anomalies: false
 tables:
   meters:
     file: "meters_{date:%Y%m%d%H%z}.csv"
@@ -19,7 +18,7 @@ tables:
     delivery: delta
     history: true
     filter: ":start < :end"
-    columns: {id: integer, level: integer}
+    columns: {id: integer, level: integer, read_on: {type: date, value: day}}
     rules: {high: {sql: "select id from changed where level > 2 and _period_start = :start"}}
     metrics: {seconds: "extract(epoch from :end - :start)"}
     refined: {columns: {until: ":end"}}
@@ -54,9 +53,9 @@ def test_hours_keep_their_rows_apart_on_the_day_when_clocks_go_back(feed):
         (4, at(2), None),
         (5, at(1), None),
     ]
-    assert feed.rows("SELECT _data_date, _period_start, until FROM t_refined.meters WHERE id = 2") == [
-        (date(2022, 10, 30), at(1), at(2))
-    ]
+    assert feed.rows(
+        "SELECT read_on, _data_date, _period_start, until FROM t_refined.meters WHERE id = 2"
+    ) == [(date(2022, 10, 30), date(2022, 10, 30), at(1), at(2))]
     assert feed.rows("SELECT total FROM t_refined.levels ORDER BY _period_start") == [(1,), (2,), (7,), (9,)]
     assert feed.rows("SELECT hour, row_key FROM etl.findings ORDER BY 1") == [(3, "2"), (4, "1")]
     assert feed.rows("SELECT DISTINCT value FROM etl.monitoring_log WHERE key = 'seconds'") == [(3600,)]
