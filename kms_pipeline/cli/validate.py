@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from typing import Annotated, Literal
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -13,9 +14,13 @@ from kms_pipeline.spec.errors import KmsError, SpecError, TransientError, UsageE
 from kms_pipeline.spec.project import Project, load_project
 from kms_pipeline.spec.secrets import redact
 
+if TYPE_CHECKING:
+    from kms_pipeline.sources.base import Source
+
 app = typer.Typer()
 
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+_NEWEST_PERIODS = 7
 
 
 @dataclass(frozen=True)
@@ -138,8 +143,23 @@ def _check_sources(project: Project) -> Iterator[Check]:
             continue
         try:
             source.check()
-            yield Check(subject, "ok")
+            absence = _absence(source)
+            yield Check(subject, "warning" if absence else "ok", absence)
         except KmsError as error:
             if isinstance(error, TransientError):
                 down[location] = subject
             yield Check(subject, "error", str(error))
+
+
+def _absence(source: "Source") -> str:
+    """A mistyped name pattern finds no file, neither for the first period nor for the newest ones."""
+    first, last = source.stage.start, source.topic.last_due_day(datetime.now(UTC))
+    if not source.table.file or source.topic.hub_of(source.table) or last < first:
+        return ""
+    newest = (source.topic.calendar.previous(last, back) for back in range(_NEWEST_PERIODS))
+    listings = source.listings(sorted({first, *(period for period in newest if period > first)}))
+    if any(listing.files for listing in listings.values()):
+        return ""
+    return (
+        f"There is {listings[first].waits_for}, and none for the newest periods. Check 'file' and 'source'."
+    )

@@ -56,10 +56,10 @@ def log_in(address: Address, label: str) -> paramiko.SSHClient:
 
 def _connect(client: paramiko.SSHClient, address: Address, label: str, tried: list[str]) -> None:
     key_file = address.options.get("key_file")
-    pinned = address.options.get("host_key")
+    expected = address.options.get("host_key")
     client.set_log_channel(_LOG.name)
-    client.set_missing_host_key_policy(_Fingerprint(pinned, label))
-    if not pinned:
+    client.set_missing_host_key_policy(_Fingerprint(expected, label))
+    if not expected:
         _load_known_hosts(client, address.options.get("known_hosts"))
     # Each key that is offered in vain counts as a failed login, and servers lock accounts for those.
     usual_keys = not (key_file or address.password)
@@ -94,19 +94,19 @@ def _connect(client: paramiko.SSHClient, address: Address, label: str, tried: li
 class _Fingerprint(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
     """No host is trusted on first use: that would hand the password to whoever answers."""
 
-    def __init__(self, pinned: str | None, label: str) -> None:
-        self._pinned = pinned
+    def __init__(self, expected: str | None, label: str) -> None:
+        self._expected = expected
         self._label = label
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        if not self._pinned:
+        if not self._expected:
             raise KmsError(
                 f"The host key of {self._label} is not known. It shows {key.get_name()} {key.fingerprint}. "
                 f"Confirm that with the server's owner, then add ?host_key={key.fingerprint} to the URL, "
                 "or the key to ~/.ssh/known_hosts."
             )
-        if key.fingerprint not in (one.rstrip("=") for one in self._pinned.split(",")):
-            raise _OtherHostKeyError(self._label, key, self._pinned)
+        if key.fingerprint not in (one.rstrip("=") for one in self._expected.split(",")):
+            raise _OtherHostKeyError(self._label, key, self._expected)
 
 
 def _outdated(label: str, error: Exception) -> KmsError:

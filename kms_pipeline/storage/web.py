@@ -180,7 +180,7 @@ class Web(Tree):
             return TransientError(
                 f"{message} The file is probably not there yet: S3 answers 403 for a missing key unless the "
                 "reader may list the bucket. Ask the bucket's owner for s3:ListBucket, so that a missing "
-                "file can be told from a forbidden one."
+                "file gives 404."
             )
         return KmsError(
             f"{message} Check the credentials and their rights. Some servers also answer so for a missing file."

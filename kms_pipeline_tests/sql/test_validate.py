@@ -112,11 +112,13 @@ def test_the_tables_of_another_role_and_the_servers_limits_are_named(feed, loade
 
 def test_each_source_and_the_archive_are_checked_even_if_the_warehouse_is_down(feed, monkeypatch):
     feed.settings("archive: kms.yaml/archive")
+    feed.write("deliveries/fine.csv", "id")
     feed.write("api.py", "import no_such_package")
     feed.topic(
         f"""
         tables:
           fine: {{file: fine.csv, columns: {{id: text}}}}
+          mistyped: {{file: Fine.csv, columns: {{id: text}}}}
           lost: {{file: a.csv, source: mount, columns: {{id: text}}}}
           lost_too: {{file: b.csv, source: mount, columns: {{id: text}}}}
           queried: {{query: {{url: "{feed.url}", sql: SELECT id FROM nowhere}}, columns: {{id: text}}}}
@@ -126,6 +128,7 @@ def test_each_source_and_the_archive_are_checked_even_if_the_warehouse_is_down(f
     monkeypatch.setenv("KMS_WAREHOUSE_URL", f"postgresql://etl@/dwh?host={feed.root}")
     causes = {
         "warehouse": "Cannot reach the warehouse",
+        "source of t/mistyped": "There is no file deliveries/Fine.csv (but there is fine.csv)",
         "source of t/lost": "mount is not there",
         "source of t/lost_too": "Not tried, because the source of t/lost is the same",
         "source of t/queried": 'relation "nowhere" does not exist',

@@ -6,11 +6,13 @@ import time
 from base64 import b64encode
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import Mock
 
 import pytest
 
 from kms_pipeline.spec.errors import KmsError, TransientError
-from kms_pipeline_tests.feed import loaded
+from kms_pipeline.storage import listing
+from kms_pipeline_tests.feed import START, loaded, problem
 from kms_pipeline_tests.storage.shop import Shop
 
 LAST_YEAR = formatdate(time.time() - 365 * 86400, usegmt=True)
@@ -77,6 +79,19 @@ def test_a_growing_file_is_young_by_the_servers_own_clock(web, tmp_path):
     assert before - 5 < first.files[0].modified.timestamp() < time.time() - 3
     web.answer = lambda request: (200, headers, b"id\n1\n2\n3\n4\n5\n")
     assert shop.listing().etag != first.etag
+
+
+@pytest.mark.parametrize("has_date", [True, False])
+def test_a_growing_file_waits_and_then_loads_whole(feed, web, monkeypatch, has_date):
+    rows, headers = [1, 2, 3], {"Last-Modified": formatdate(time.time() - 3, usegmt=True)} if has_date else {}
+    web.answer = lambda request: (200, headers, "\n".join(map(str, ["id", *rows, ""])).encode())
+    spec = feed.write("topics/t.yaml", f"topic: t\nstart: {START}\nsource: {web.url}\nsettle: 10m\n")
+    spec.write_text(spec.read_text() + "tables: {items: {file: 'items_{date}.csv', columns: {id: bigint}}}")
+    growth = [[4, 5], []]
+    monkeypatch.setattr(listing, "time", Mock(time=time.time, sleep=lambda _: rows.extend(growth.pop(0))))
+    assert "still being written" in problem(feed.run_days(1), "stage/items", 1)
+    loaded(feed.run_days(1))
+    assert feed.value("SELECT count(*) FROM t_raw.items") == 5
 
 
 def test_a_file_that_is_written_to_during_its_download_is_not_archived(web, tmp_path):
