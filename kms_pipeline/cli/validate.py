@@ -60,8 +60,12 @@ def _errors_of(error: UsageError) -> list[dict[str, object]]:
 
 
 def _warnings(project: Project) -> list[str]:
-    """What is allowed but probably not meant."""
+    """What is allowed but probably not meant. It also raises for the errors that only a hub's project can have."""
     warnings = [remark for graph in project.graphs.values() for remark in graph.remarks]
+    if project.settings.hub:
+        from kms_pipeline.hub import admin
+
+        warnings += admin.validate(project)
     return list(map(redact, warnings))
 
 
@@ -112,8 +116,11 @@ def _checks(project: Project) -> Iterator[Check]:
 
 
 def _check_warehouse(project: Project) -> Iterator[Check]:
+    from kms_pipeline.hub.membership import check_instance
     from kms_pipeline.sql.connection import Warehouse
     from kms_pipeline.sql.requirements import describe_server, role_defects, server_defects
+    from kms_pipeline.state.migrations import WAREHOUSE
+    from kms_pipeline.state.topics import check_calendars
 
     try:
         with closing(Warehouse(project)) as warehouse, warehouse.session() as session:
@@ -123,6 +130,10 @@ def _check_warehouse(project: Project) -> Iterator[Check]:
                 yield from (Check(subject, "error" if d.is_fatal else "warning", d.message) for d in defects)
                 if not defects:
                     yield Check(subject, "ok")
+            if not WAREHOUSE.is_pending(session):  # It refuses the logs of a newer release.
+                check_calendars(session, project.graphs.values())
+                for graph in project.graphs.values():
+                    check_instance(session, project, graph)
     except KmsError as error:
         yield Check("warehouse", "error", str(error))
 

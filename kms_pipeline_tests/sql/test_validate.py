@@ -144,3 +144,13 @@ def test_a_remote_archive_is_written_to_and_read(feed):
     archive = f"memory://{uuid.uuid4().hex}"
     feed.settings(f"archive: {archive}")
     assert f"ok      archive: {archive}" in validate(feed, "--warehouse", status=0)
+
+
+def test_a_warehouse_of_a_newer_release_fails_the_check(feed):
+    feed.topic(ORDERS, days=1)
+    feed.deliver("orders", 1, "id", "1")
+    loaded(feed.run())
+    assert findings(feed, 0) == []
+    feed.execute("UPDATE etl.alembic_version SET version_num = '9999'")
+    [(subject, _, message)] = findings(feed, 1)
+    assert subject == "warehouse" and "newer release" in message
