@@ -146,7 +146,7 @@ def likely_key(columns: Sequence[DraftColumn], texts: dict[str, pa.Array]) -> tu
         one.name for one in columns[:3] if one.name in named or (one.name in leading and one.type != "bigint")
     ]
     candidates += [(list(names), 1) for size in (2, 3) for names in combinations(labels, size)]
-    for key, share in candidates:
+    for key, share in candidates if len(rows) else ():
         if rows.select(key).drop_null().group_by(key).aggregate([]).num_rows >= share * len(rows):
             if len(rows) >= _ENOUGH_ROWS or _is_evident(key, texts):
                 return key, ""

@@ -137,7 +137,7 @@ class FileDraft:
         above = [
             path
             for path, one in zip(found.above, named_columns(found.above), strict=True)
-            if KEY_NAME.search(one.name)
+            if KEY_NAME.search(one.name) or "/@" in path
         ]
         fields = dict.fromkeys(above, False) | fields_of(found.objects, is_xml=found.is_xml)
         names = [f"parent {path}" if path in above and _is_plain_id(path) else path for path in fields]

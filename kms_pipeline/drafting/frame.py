@@ -39,7 +39,9 @@ def frame_of(top: Rows, given: Format) -> Frame:
         height = 0
     elif height and index and "skip_rows" not in stated and _is_upper_header(top, index - 1):
         index, height = index - 1, max(height, 2)
-    elif height and "header_rows" not in stated and _is_upper_header(top, index):
+    elif (
+        height and "header_rows" not in stated and (_is_upper_header(top, index) or _has_units(rows[index:]))
+    ):
         height = 2
     names = joined_names(rows[index : index + height])
     body = rows[index + height :]
@@ -126,6 +128,16 @@ def _is_upper_header(top: Rows, index: int) -> bool:
     ) or (filled_width(upper) > 1 and ("" in upper[: filled_width(upper)] or len(set(names)) < len(names)))
 
 
+def _has_units(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the second row has a word of its own over each column of numbers or dates, as a row of units does."""
+    kinds = _column_kinds(rows[2:])
+    if len(kinds) < 2 or len(rows[1]) <= max(kinds) or not _is_names(rows[1]):
+        return False
+    words = {rows[1][at].strip() for at in kinds}
+    below = {cell.strip() for row in rows[2:] for cell in row}
+    return len(words) > 1 and all(_kind(word) == "word" for word in words) and not words & below
+
+
 def footer_rows(last: Sequence[Sequence[str]]) -> int:
     """How many of a file's last rows are a footer. A row that could not be split is given as its one text."""
     count = 0
@@ -138,6 +150,5 @@ def footer_rows(last: Sequence[Sequence[str]]) -> int:
 def _looks_like_footer(row: Sequence[str]) -> bool:
     first = row[0].strip()
     is_sentence = _filled(row) == 1 and bool(re.match(r"[^,;|\t]*[^\W\d][^,;|\t]*[ :]", first))
-    return is_sentence or bool(
-        _FOOTER.match(first) and (_filled(row) < len(row) or len(row) == 1 or first.isalpha())
-    )
+    is_total = _filled(row) < len(row) or len(row) == 1 or all(_kind(cell) != "word" for cell in row[1:])
+    return is_sentence or bool(_FOOTER.match(first) and is_total)

@@ -30,8 +30,10 @@ def draft_like(session: Session, relation: str) -> tuple[list[DraftColumn], list
     """The columns, the primary key, and whether the table holds versions, so that ours should keep history."""
     try:
         rows = [row for row in session.rows(_COLUMNS, name=relation) if row[0] not in _BOOKKEEPING]
-    except StatementError:  # Not even a name.
-        rows = []
+    except StatementError as error:
+        raise UsageError(
+            f"The table '{relation}' cannot be read: {error}. Write it as SCHEMA.TABLE."
+        ) from None
     if not rows:
         raise UsageError(f"The warehouse has no table '{relation}'. Write it as SCHEMA.TABLE.")
     has_history = set(_VALIDITY) <= {row[0] for row in rows}

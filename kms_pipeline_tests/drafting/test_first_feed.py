@@ -88,6 +88,21 @@ RIGHT = {
         ["region,sales_q1,sales_q2,cost_q1,cost_q2", "N,1,2,3,4"],
         "header_rows: 2",
     ),
+    "a row of units": (
+        "time,temp\nUTC,degC\n2026-01-01 09:00,1.5\n",
+        ["time_utc,temp_deg_c", "2026-01-01 09:00:00,1.5"],
+        "--header-rows 1",
+    ),
+    "a company called Total": (
+        "name,land,n\nBP,UK,2\nTotal,FR,3\n",
+        ["name,land,n", "BP,UK,2", "Total,FR,3"],
+        "",
+    ),
+    "rows in a list within a list": (
+        '[{"page": 1}, [{"v": 1}, {"v": 2}]]',
+        ["v", "1", "2"],
+        'records: "[][]"',
+    ),
     "a column with no name": (
         "shop,sales,,note\na,1,2.5,x\n",
         ["shop,sales,column_3,note", "a,1,2.5,x"],

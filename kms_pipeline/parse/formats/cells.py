@@ -37,7 +37,7 @@ def columns_of(
     """A block's cells, and which of them are native."""
     cells, native = {}, {}
     for name, column in values.items():
-        cells[name] = arrays.from_texts([text_of(value) for value in column])
+        cells[name] = arrays.from_texts([v if type(v) is str else text_of(v) for v in column])
         type_ = columns[name].type
         if type_.is_number or type_.is_moment:
             own = (int, float, documents.Number) if type_.is_number else (date, time)

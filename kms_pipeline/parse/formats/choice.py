@@ -146,7 +146,7 @@ def _spans_lines(text: Text) -> bool:
     first = b""
     for chunk in text.content.chunks(limits.BLOCK_BYTES // 8):
         first += chunk
-        if line := re.match(rb"\s*[^\r\n]+(?=[\r\n])", first):
+        if line := re.match(rb"\s*+[^\r\n]++(?=[\r\n])", first):
             return line[0].rstrip(b" \t\0").endswith((b"[", b"{", b","))
         if len(first) > limits.MAX_RECORD_BYTES:
             return True

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from kms_pipeline.parse import arrays, limits
 from kms_pipeline.parse.arrays import Numbers
@@ -37,20 +36,29 @@ class FixedWidth:
     def _block(self, records: Records) -> Block:
         lines = records.delivered
         data, sizes = arrays.bytes_of(lines), arrays.sizes_of(lines)
-        if data.max() > 127:
-            cells = {name: pc.utf8_slice_codeunits(lines, *span) for name, span in self._ranges.items()}
-            lengths = arrays.to_numbers(pc.utf8_length(lines))
-        elif sizes.min() == sizes.max():
+        if data.max() < 128 and sizes.min() == sizes.max():
             matrix, lengths = data.reshape(len(lines), -1), sizes
             cells = {name: arrays.from_matrix(matrix[:, slice(*span)]) for name, span in self._ranges.items()}
         else:
-            binary, lengths = lines.view(pa.binary()), sizes
-            cells = {
-                name: pc.binary_slice(binary, *span).view(pa.string()) for name, span in self._ranges.items()
-            }
+            cells, lengths = self._slices(data, sizes)
         ends = np.cumsum(sizes)
         lengths = lengths - 1 - ((data[ends - 1] == LF) & (data[ends - 2] == CR))
         return Block(records.lines, cells, records.text, errors=self._cut_off(cells, lengths))
+
+    def _slices(self, data: Numbers, sizes: Numbers) -> tuple[dict[str, pa.Array], Numbers]:
+        """The cells and each line's length in characters. Arrow's own slicing walks each line anew for each column."""
+        continuations = np.flatnonzero(data.view(np.int8) < -64)
+        following = continuations - np.arange(
+            len(continuations)
+        )  # For each, the index of the next character.
+        bounds = np.concatenate(([0], np.cumsum(sizes)))
+        bounds -= np.searchsorted(continuations, bounds)
+        cells, every_other = {}, np.arange(0, 2 * len(sizes), 2)
+        for name, span in self._ranges.items():
+            edges = np.minimum(bounds[:-1, None] + span, bounds[1:, None]).ravel()
+            offsets = edges + np.searchsorted(following, edges, side="right")
+            cells[name] = arrays.take(arrays.from_offsets(offsets, data), every_other)
+        return cells, np.diff(bounds)
 
     def _cut_off(self, cells: dict[str, pa.Array], lengths: Numbers) -> dict[str, dict[int, str]]:
         """A short line counts as padded with spaces, unless it ends within a value that may have lost digits."""

@@ -154,21 +154,26 @@ class JsonDocument(Document):
     def rows(self) -> Iterator[Row]:
         events, steps, numbers = _Events(self), self._steps, count()
 
+        # How many lists deep the rows stand. A list below that is a row.
+        lists_above = max(1, (len(self._records) - len(self._records.rstrip(_LIST))) // 2)
+
         def walk(
-            event: str, value: Any, parents: tuple[Parent, ...], depth: int, in_list: bool
+            event: str, value: Any, parents: tuple[Parent, ...], depth: int, lists: int
         ) -> Iterator[Row]:
-            is_row = len(parents) == len(steps)
+            is_last = len(parents) == len(steps)
             if depth > limits.MAX_DEPTH:
                 raise self.too_deep()
-            if event == "start_array" and not (is_row and in_list and not self._records.endswith(_LIST * 2)):
+            if event == "start_array" and not (is_last and lists == lists_above):
                 self._has_path = True
                 for event, value in events.stream:
                     if event == "end_array":
                         break
-                    yield from walk(event, value, parents, depth + 1, True)
-            elif event == "null" and not (is_row and in_list):
-                self._has_path |= is_row
-            elif is_row:
+                    yield from walk(event, value, parents, depth + 1, lists + 1)
+            elif event == "null" and not (is_last and lists):
+                self._has_path |= is_last
+            elif is_last and lists < lists_above > 1:
+                events.skip(event, depth)
+            elif is_last:
                 node = events.build(event, value, depth)
                 yield Row(node, parents, events.read, events.error)
                 events.error = None
@@ -194,10 +199,10 @@ class JsonDocument(Document):
                 if len(parent.members) > limits.MAX_FILE_COLUMNS and not (is_step or is_wanted):
                     del parent.members[name]
                 if is_step:
-                    yield from walk(event, value, (*parents, parent), depth, False)
+                    yield from walk(event, value, (*parents, parent), depth, 0)
                 elif not is_wanted:
                     events.skip(event, depth)
             parent.is_complete = True
 
         for event, value in events.stream:
-            yield from walk(event, value, (), 0, False)
+            yield from walk(event, value, (), 0, 0)

@@ -14,6 +14,7 @@ TEXT = "#text"
 """The member that holds the text of an XML element with attributes or children."""
 
 MISSING: Any = object()
+_NESTED = {dict, list}
 _PATH = re.compile(r"((?:\.\./)*)(?:\./)?(\.|[^./]+(?:[./][^./\s][^./]*)*)")
 
 
@@ -63,6 +64,7 @@ class Members:
         self._header, self._is_xml, self._is_flat = header, is_xml, is_flat
         self._columns = list(header.columns)
         self._documents = [column.type.kind == "jsonb" for column in header.columns.values()]
+        self._has_documents = any(self._documents)
         self._fields = {name: column.position for name, column in header.columns.items() if column.position}
         self._paths = {
             name: paths
@@ -96,9 +98,8 @@ class Members:
         elif members is not node and not (self._is_xml or any(not p.steps for _, ps in paths for p in ps)):
             raise ValueError("it is a single value or a list")
         self._has_rows |= bool(node)
-        for index, value in enumerate(row):
-            if self._documents[index] or isinstance(value, dict | list):
-                row[index] = self._flattened(value, index)
+        if self._has_documents or not _NESTED.isdisjoint(map(type, row)):
+            row = [self._flattened(value, index) for index, value in enumerate(row)]
         for index, alternatives in paths:
             for path in alternatives:
                 if (value := self._follow(path, node, parents)) is not MISSING:
@@ -115,7 +116,7 @@ class Members:
         return follow(node, path.steps)
 
     def _flattened(self, value: Any, index: int) -> Any:
-        if value is None or not (self._documents[index] or isinstance(value, dict | list)):
+        if value is None or not (self._documents[index] or type(value) in _NESTED):
             return value
         if self._is_xml and not self._documents[index]:
             if isinstance(value, list):

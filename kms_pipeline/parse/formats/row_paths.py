@@ -35,6 +35,8 @@ def row_paths(document: Any, *, is_xml: bool) -> list[RowPath]:
         is_list = isinstance(value, list)
         path += "[]" * (is_list and not is_xml)
         for item in value if is_list else [value]:
+            if isinstance(item, list):
+                visit(item, path, parents, within_list)
             if not isinstance(item, dict) or (path not in found and len(found) >= _MOST_PATHS):
                 continue
             entry = found.setdefault(path, RowPath(path, len(parents), within_list, parents=parents))

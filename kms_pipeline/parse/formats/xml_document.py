@@ -71,8 +71,10 @@ class _Builder:
             text = "".join(texts)
             if members and text.strip():
                 members[TEXT] = text
-            if self.open:
-                _add(self.open[-1][1], name, members or text)
+            if self.open and name not in (siblings := self.open[-1][1]):
+                siblings[name] = members or text
+            elif self.open:
+                _add(siblings, name, members or text)
             elif self._is_row:
                 self.rows.append(
                     Row(members or text, self._parents, self.read)

@@ -148,7 +148,7 @@ class NumberType:
 
     def _convert_scientific(self, rows: Numbers, texts: pa.Array, typed: Typed) -> None:
         spellings, codes = arrays.distinct(texts)
-        plain = [format(Decimal(spelling), "f") for spelling in spellings]
+        plain = [_written_out(Decimal(spelling)) for spelling in spellings]
         plain = [text.rstrip("0").rstrip(".") if "." in text else text for text in plain]
         sizes = np.array([[len(side) for side in text.lstrip("-0").partition(".")[::2]] for text in plain])
         large, exact = (sizes > self._room).T
@@ -177,6 +177,13 @@ class NumberType:
         if self._is_whole:
             return f"is no {self._type}: it is not a whole number"
         return f"has more decimals than {self._type} holds"
+
+
+def _written_out(number: Decimal) -> str:
+    """An exponent that no type can hold is made smaller first, so that a few bytes do not become thousands."""
+    if abs(number.adjusted()) > MAX_DIGITS + 1:
+        number = Decimal(f"{int(bool(number))}e{'-' * (number.adjusted() < 0)}{MAX_DIGITS + 1}")
+    return format(number, "f")
 
 
 def without_overpunch(texts: pa.Array) -> pa.Array:
