@@ -96,6 +96,9 @@ def seed(
             "--from", metavar="PROJECT", help="A full instance: its folder, or its warehouse's URL."
         ),
     ],
+    afresh: Annotated[
+        bool, typer.Option("--afresh", help="Its warehouse is empty again: forget what it has pulled.")
+    ] = False,
     project: ProjectOption = None,
 ) -> None:
     """Give an instance the current rows of a full one as its starting state, filtered and masked."""
@@ -111,7 +114,7 @@ def seed(
         giver = Project(Path(source).resolve(), load_settings(Path(source).resolve()), {})
     else:
         raise UsageError(f"--from takes a project's folder or a warehouse's URL, and {source} is neither.")
-    results = admin.seed(loaded, instance, giver)
+    results = admin.seed(loaded, instance, giver, afresh=afresh)
     for one in results:
         if one.period:
             tell(f"{one.table}: {count(one.rows, 'row')}, as at the end of {one.period}.")

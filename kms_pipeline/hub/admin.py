@@ -112,7 +112,7 @@ def push(
             return pushed if push_delivery(session, pushed, copies, version, accept=accept) else None
 
 
-def seed(project: Project, instance: str, source: Project) -> "list[Seeded]":
+def seed(project: Project, instance: str, source: Project, *, afresh: bool = False) -> "list[Seeded]":
     """Pushes the current rows of the source's warehouse for one instance, in one transaction."""
     from kms_pipeline.hub.seed import seed as seed_table
 
@@ -134,7 +134,7 @@ def seed(project: Project, instance: str, source: Project) -> "list[Seeded]":
         results = []
         for feed in (feed for feed in hub.feeds if feed.instance == instance):
             _check_applied(session, feed.store)
-            results.append(seed_table(session, rows, feed))
+            results.append(seed_table(session, rows, feed, afresh=afresh))
         return results
 
 

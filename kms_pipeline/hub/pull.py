@@ -101,7 +101,8 @@ def archive_files(archive: Archive, stage: Workflow, day: date, files: list[Path
 
 def _gone(batches: Batches, day: date, why: str) -> KmsError:
     return KmsError(
-        f"the hub's delivery {why}. {_seed_advice(batches)}. Or go on without it: "
+        f"the hub's delivery {why}. {_seed_advice(batches)}, with --afresh if this warehouse has been made anew. "
+        f"Or go on without it: "
         f"kms skip {batches.path} --day {day} --reason TEXT"
     )
 

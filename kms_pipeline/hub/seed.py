@@ -28,8 +28,11 @@ class Seeded:
     reason: str = ""
 
 
-def seed(session: Session, source: Session, feed: Feed) -> Seeded:
-    """Runs inside a transaction of the hub, and inside one snapshot of the source's warehouse."""
+def seed(session: Session, source: Session, feed: Feed, *, afresh: bool) -> Seeded:
+    """Runs inside a transaction of the hub, and inside one snapshot of the source's warehouse.
+
+    With `afresh`, the hub forgets what the instance has pulled, because its warehouse has been made anew.
+    """
     store, values = feed.store, {"instance": feed.instance, "path": feed.store.path}
     giver, raw = _giver(source, feed), store.graph.layer("raw", store.stage)
     period = newest_complete(source, raw) if giver else None
@@ -37,6 +40,8 @@ def seed(session: Session, source: Session, feed: Feed) -> Seeded:
         return Seeded(
             store.path, reason="that warehouse has not loaded it from the hub, or has it stale. Run it first"
         )
+    if afresh:
+        session.run(f"DELETE FROM hub.batches WHERE feed = {_FEED}", **values)
     pulled, is_ahead = session.rows(
         f"""
         SELECT hub.newest_pulled(f) > 0, hub.newest_pulled(f) > hub.period(:day, :hour)
@@ -53,7 +58,7 @@ def seed(session: Session, source: Session, feed: Feed) -> Seeded:
         )
     if pulled and not store.table.key:
         return Seeded(store.path, reason=f"it has no key, so {feed.instance} would get its rows twice")
-    _drop_unpulled_seeds(session, feed)
+    _drop_earlier_states(session, feed, is_new=not pulled)
     number = session.value("SELECT nextval('hub.ids')")
     rows = _copy(session, source, feed, raw, number, period)
     push = Push(store, period, feed.instance, is_seed=True)
@@ -80,17 +85,19 @@ def _giver(source: Session, feed: Feed) -> str | None:
     return member.instance
 
 
-def _drop_unpulled_seeds(session: Session, feed: Feed) -> None:
+def _drop_earlier_states(session: Session, feed: Feed, *, is_new: bool) -> None:
+    """A seed replaces those that were not pulled and, for a new instance, every other starting state."""
     session.run(
         f"""
         DELETE FROM hub.batches WHERE feed = {_FEED} AND parts IS NULL;
         WITH gone AS (
-            DELETE FROM hub.pushes WHERE is_seed AND push IN (
+            DELETE FROM hub.pushes WHERE (is_seed OR (:is_new AND only_for IS NOT NULL)) AND push IN (
                 SELECT push FROM hub.feeds AS f, hub.unpulled(f) WHERE feed = {_FEED}) RETURNING push)
         DELETE FROM {feed.store.relation} WHERE _push IN (SELECT push FROM gone)
         """,
         instance=feed.instance,
         path=feed.store.path,
+        is_new=is_new,
     )
 
 

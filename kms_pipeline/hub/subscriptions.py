@@ -8,7 +8,7 @@ from sqlalchemy import URL
 from kms_pipeline.hub.connection import hub_session
 from kms_pipeline.hub.definition import HubDefinition, Store
 from kms_pipeline.hub.replicas import key_of
-from kms_pipeline.spec.errors import KmsError, TransientError
+from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import Relation, listed
 from kms_pipeline.spec.secrets import conceal_passwords
@@ -43,16 +43,14 @@ def check_sources(session: Session, project: Project, hub: HubDefinition) -> Ite
             try:
                 with hub_session(project, url) as source:
                     found = source.rows(_IDENTITY, schema=relation.schema, name=relation.name)
-            except TransientError as error:
-                problem = (
-                    str(error).replace("Cannot reach the hub", "its source cannot be reached").rstrip(".")
-                )
+            except KmsError as error:
+                problem = f"the source could not be asked ({str(error).replace(' hub', ' source', 1)})"
             else:
                 if not found:
                     raise KmsError(
                         f"The source of {store.path} has no table {relation.label}. Nothing was changed."
                     )
-                _check_identity(store, relation, *found[0])
+                yield from _check_identity(store, relation, *found[0])
                 continue
         yield (
             f"The key of the replica {store.path} was not compared with the replica identity of {relation.label}, "
@@ -80,11 +78,17 @@ def _subscribed_url(session: Session, relation: Relation) -> str | None:
     return url
 
 
-def _check_identity(store: Store, relation: Relation, is_full: bool, identity: list[str]) -> None:
+def _check_identity(store: Store, relation: Relation, is_full: bool, identity: list[str]) -> Iterator[str]:
     """PostgreSQL finds the row to update by the replica's key, whose old values the source must send."""
     key = key_of(store)
     if is_full or not identity or (key and set(key) == set(identity)):
         return  # A source with no identity cannot update or delete a row that it publishes.
+    if key and set(key) < set(identity):
+        yield (
+            f"The key of {store.path} is only a part of [{listed(identity)}], the replica identity at the source. "
+            "The subscription stops if two rows there share that part."
+        )
+        return
     raise KmsError(
         f"{store.path} has {f'the key [{listed(key)}]' if key else 'no key'}, but the replica identity of "
         f"{relation.label} at the source is [{listed(identity)}], so replication would stop at the first update. "

@@ -1,5 +1,6 @@
 """An instance gives up what it may no longer see, and a new one gets a starting state."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -216,3 +217,13 @@ def test_an_instance_that_joins_after_a_cleanup_fails_until_it_is_seeded(team):
     loaded(prod.run(until=3))
     assert prod.value("SELECT count(*) FROM t_raw.items") == 5
     assert not any(cleaned.held for cleaned in team.cleanup().values())
+
+    # A warehouse that is made anew starts in the same way.
+    before = dev.rows("SELECT id, name FROM t_raw.customers ORDER BY 1")
+    dev.execute("DROP SCHEMA etl, t_stage, t_raw, t_refined, t_state CASCADE")
+    shutil.rmtree(dev.root / "archive")
+    assert "with --afresh" in problem(dev.run(until=3), "stage/customers", 2)
+    admin.seed(team.project, "dev", prod.warehouse.project, afresh=True)
+    loaded(dev.run(until=3))
+    assert [row for row in before if row[1] != "Mia"] == dev.rows("SELECT id, name FROM t_raw.customers ORDER BY 1")
+    assert dev.rows('SELECT "order" FROM t_raw.items ORDER BY 1') == [(10,), (10,), (13,)]
