@@ -16,7 +16,7 @@ from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.hub_instance import pulled_versions, replace_version
+from kms_pipeline.state.hub_instance import forget_named_values, pulled_versions, replace_version
 from kms_pipeline.state.shapes import forgetting_staged
 from kms_pipeline.state.versions import Part
 from kms_pipeline.steps.base import Listener
@@ -47,6 +47,8 @@ def refresh(
         if not (report and report.problems):
             with holding_topic(warehouse, graph, listener) as session:
                 for table in tables:
+                    if table.stage in outdated:
+                        forget_named_values(session, table.stage)
                     for part in _outdated_files(session, archive, table.stage):
                         archive.remove(part)
                     with batches_of(project, table.stage) as batches:

@@ -70,6 +70,17 @@ def replace_version(session: Session, stage: Workflow, day: date, version: Input
     )
 
 
+def forget_named_values(session: Session, stage: Workflow) -> None:
+    """The keys of content metrics name frequent values. Drops the forecasts of those that no period has any more."""
+    session.run(
+        f"""
+        DELETE FROM etl.forecasts WHERE {THIS_WORKFLOW} AND key LIKE 'content%share:%'
+           AND key NOT IN (SELECT key FROM etl.monitoring_log WHERE {THIS_WORKFLOW})
+        """,
+        **step_values(stage, stage.start),
+    )
+
+
 def periods_without_pull(session: Session, stage: Workflow, day: date) -> tuple[list[date], list[date]]:
     """The earlier periods that wait for their own pull, and those that a skip or `--file` has replaced."""
     calendar, values = stage.topic.calendar, step_values(stage, day)

@@ -161,9 +161,11 @@ def test_a_customer_who_stops_passing_goes_with_her_orders_and_their_items(team,
 def test_a_new_filter_and_a_masked_key_hold_after_a_refresh_that_was_cut_short(team, monkeypatch):
     change(team, "clear: [id, name, country]")
     prod, dev = team.instance("prod"), team.instance("dev")
-    load(team, 1, prod, dev)
-    team.cleanup()
-    load(team, 2, prod, dev)
+    for number in (1, 2):  # So many of one name that it stands in the key of a metric.
+        team.cleanup()
+        team.push("customers", number, HEADERS["customers"], *(f"key-{n},Luc,FR" for n in range(60)))
+        load(team, number, prod, dev)
+    assert dev.value("SELECT count(*) FROM etl.monitoring_log WHERE key LIKE '%Luc'") == 2
     subset = "where: country = 'DE', mask: {id: hash}, clear: [name]"
     warnings = change(team, subset)
     assert "t/customers: country, id as pulled before the masks changed; rows that were pulled" in warnings[0]
@@ -225,5 +227,7 @@ def test_an_instance_that_joins_after_a_cleanup_fails_until_it_is_seeded(team):
     assert "with --afresh" in problem(dev.run(until=3), "stage/customers", 2)
     admin.seed(team.project, "dev", prod.warehouse.project, afresh=True)
     loaded(dev.run(until=3))
-    assert [row for row in before if row[1] != "Mia"] == dev.rows("SELECT id, name FROM t_raw.customers ORDER BY 1")
+    assert [row for row in before if row[1] != "Mia"] == dev.rows(
+        "SELECT id, name FROM t_raw.customers ORDER BY 1"
+    )
     assert dev.rows('SELECT "order" FROM t_raw.items ORDER BY 1') == [(10,), (10,), (13,)]
