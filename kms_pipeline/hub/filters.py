@@ -135,9 +135,7 @@ def _own_test(feed: Feed) -> tuple[str, str]:
             continue
         key, span = _key(store, pairs.values(), row), f"_span{number}"
         if _reads_values(parent):
-            # A day goes by the last hour of an hourly table that it references.
-            hour = "_hour" if store.is_hourly else 24
-            period = f"hub.period(_data_date, {hour})" if parent.store.is_hourly else "_data_date"
+            period = _period_for(store, parent.store)
             joins.append(
                 f"LEFT JOIN {_spans(parent)} AS {span} ON {span}._key = {key} "
                 f"AND {period} >= {span}._since AND {period} < {span}._until"
@@ -145,6 +143,19 @@ def _own_test(feed: Feed) -> tuple[str, str]:
         test = f"{span}._key IS NOT NULL" if _reads_values(parent) else _in_sample(parent, key)
         tests.append(f"({_names_nothing(feed, column, parent, pairs)} OR {test}) IS TRUE")
     return f"({' AND '.join(tests) or 'true'})", " ".join(joins)
+
+
+def _period_for(store: Store, parent: Store) -> str:
+    """A row's period, as the spans of a table that it references give theirs. A day goes by its last hour."""
+    period = "_data_date"
+    if parent.is_hourly:
+        period = f"hub.period(_data_date, {'_hour' if store.is_hourly else 24})"
+    if len(store.columns) == len(store.table.columns):
+        return period
+    # With `value: day`, a seed's rows keep their own days. They are still filtered as at the seed's period.
+    seeds = "FROM hub.pushes WHERE is_seed"
+    of_seed = f"(SELECT {'period' if parent.is_hourly else 'data_date'} {seeds} AND push = _push)"
+    return f"CASE WHEN _push IN (SELECT push {seeds}) THEN {of_seed} ELSE {period} END"
 
 
 def _in_sample(feed: Feed, key: str) -> str:
