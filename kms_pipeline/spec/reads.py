@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kms_pipeline.spec.quality import Rule
 from kms_pipeline.spec.topic import Topic
 
-_NAME = re.compile(r'\b(\w+)_(stage|raw|refined)"?(?:\s|/\*.*?\*/|--.*)*\.\s*"?(\w+)', re.IGNORECASE)
+_NAME = re.compile(r'\b(\w+)_(stage|raw|refined)"?(?:\s|/\*.*?\*/|--.*)*+\.\s*"?(\w+)', re.IGNORECASE)
 
 
 class Read(NamedTuple):

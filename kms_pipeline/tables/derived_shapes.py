@@ -12,7 +12,7 @@ from kms_pipeline.sql.catalog import (
     reshape,
     stored_columns,
 )
-from kms_pipeline.sql.layouts import derived_layouts
+from kms_pipeline.sql.layouts import derived_layouts, main_table
 from kms_pipeline.sql.session import Session
 from kms_pipeline.tables.shapes import ShapeError, apply, refuse_foreign
 
@@ -26,9 +26,10 @@ def fit_derived(session: Session, workflow: Workflow, columns: Columns) -> None:
     if not _has_rows(session, existing, "true"):
         apply(session, [sql for layout in layouts for sql in reshape(session, layout)])
         return
-    if not workflow.is_layer and set(key := primary_key(session, layouts[0].relation)[1]) != set(
-        workflow.key
-    ):
+    # A primary key on a table without before-images is the user's own.
+    was_keyed = stored_columns(session, main_table(workflow).images)
+    key = primary_key(session, layouts[0].relation)[1] if was_keyed else ()
+    if set(key) != set(workflow.key):
         raise ShapeError(workflow, [f"the key was [{', '.join(key)}] and is now [{', '.join(workflow.key)}]"])
     for name, type_ in columns.items():
         # A function's column that has been null so far had to be given some type.

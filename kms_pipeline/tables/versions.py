@@ -69,9 +69,11 @@ class Versions:
         key, type_ = listed(self.raw.key), self.history.columns["valid_from"]
         self._note_deletions(
             f"""
-            SELECT {key}, greatest(:start::{type_}, max(valid_from)) AS valid_from
-            FROM {self.history.relation} AS _t WHERE {self.raw.among(keys)}
-            GROUP BY {key} HAVING bool_or(valid_to IS NULL)
+            SELECT {key}, greatest(:start::{type_}, _last) FROM (
+                SELECT {key}, max(valid_from) AS _last FROM {self.history.relation} AS _t
+                WHERE {self.raw.among(keys)} GROUP BY {key}
+            ) AS _t WHERE NOT EXISTS (
+                SELECT FROM {self._deletions.relation} AS _d WHERE {self._same_key("_d")} AND _d.valid_from >= _last)
             """,
             is_dated="false",
         )
@@ -111,9 +113,11 @@ class Versions:
         raw.delete(f"{raw.is_real('_t')} AND {raw.among(touched)} AND NOT {raw.among(latest)}")
         raw.upsert(latest, as_delivered(row_columns(raw.workflow)))
         # Each delivered version counts once: as its key's insert, as unchanged, or else as an update.
-        counts = history.counts
-        raw.counts.unchanged = counts.unchanged - (returned := min(returned, raw.counts.insert))
-        raw.counts.update = counts.insert + counts.update - (raw.counts.insert - returned)
+        written, inserted = history.counts.insert + history.counts.update, raw.counts.insert
+        # A key that returned as it was looks changed if its version was also pointed anew.
+        returned = max(returned, inserted - written)
+        raw.counts.unchanged = history.counts.unchanged - returned
+        raw.counts.update = written - (inserted - returned)
 
     def _returned_unchanged(self, touched: str) -> int:
         """The number of deleted keys that have come back without any new or changed version."""
