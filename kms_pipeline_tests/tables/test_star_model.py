@@ -191,7 +191,7 @@ def test_the_last_state_depends_only_on_which_changes_came(feed, seed, every, ap
     for number, own in periods.items():
         star.deliver(number, own)
     wrong = [
-        Version("U", customer, on(10 + customer - 13 * (customer % 2)), "X", 2) for customer in range(1, 7)
+        Version("U", customer, on(-1 if customer % 2 else 10), "X", 2) for customer in range(1, 7)
     ]
     star.deliver(sent_wrong, periods[sent_wrong][::2] + wrong)
     if apart:
