@@ -190,9 +190,7 @@ def test_the_last_state_depends_only_on_which_changes_came(feed, seed, every, ap
         periods[draw.choice([n for n in periods if n != quiet or isinstance(change, Version)])].append(change)
     for number, own in periods.items():
         star.deliver(number, own)
-    wrong = [
-        Version("U", customer, on(-1 if customer % 2 else 10), "X", 2) for customer in range(1, 7)
-    ]
+    wrong = [Version("U", customer, on(-1 if customer % 2 else 10), "X", 2) for customer in range(1, 7)]
     star.deliver(sent_wrong, periods[sent_wrong][::2] + wrong)
     if apart:
         loaded(feed.run("c"))  # The other topic is ahead.
