@@ -9,7 +9,19 @@ from typing import Annotated
 
 import typer
 
-from kms_pipeline.cli import backtest, database, demo, drafting, hub, loading, reading, report, up, validate
+from kms_pipeline.cli import (
+    adoption,
+    backtest,
+    database,
+    demo,
+    drafting,
+    hub,
+    loading,
+    reading,
+    report,
+    up,
+    validate,
+)
 from kms_pipeline.cli.arguments import ProjectOption
 from kms_pipeline.spec.errors import KmsError
 
@@ -41,7 +53,7 @@ def _choose_project(
         os.environ["KMS_PROJECT"] = str(project.resolve())
 
 
-for _commands in (demo, drafting, loading, up, validate, reading, report, backtest, database, hub):
+for _commands in (demo, drafting, loading, adoption, up, validate, reading, report, backtest, database, hub):
     app.add_typer(_commands.app)
 
 

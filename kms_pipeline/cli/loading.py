@@ -145,7 +145,7 @@ def rebuild(
     target: Annotated[str, typer.Argument(metavar="TOPIC[/TABLE]")],
     yes: Yes = False,
     accept: Annotated[
-        bool, _flag("--accept", "Load all days although they pass a limit or break an 'error' rule.")
+        bool, _flag("--accept", "Go ahead although days pass a limit, or rows would be lost.")
     ] = False,
     project: ProjectOption = None,
 ) -> None:
@@ -160,6 +160,10 @@ def rebuild(
     if name:
         is_sql = name in graph and graph[name].kind == "sql"
         groups = [graph.group(graph[name] if is_sql else graph.layer("raw", loaded.table(target)))]
+    if not accept and (lost := runs.lost_in_rebuild(loaded, groups)):
+        raise UsageError(
+            f"This rebuild would lose rows: {'; '.join(lost)}. If that is meant, add --yes --accept."
+        )
     if not yes:
         names = ", ".join(workflow.name for group in groups for workflow in group)
         raise UsageError(

@@ -23,6 +23,7 @@ from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import Step, newest_loaded
+from kms_pipeline.tables.renames import pending_renames
 from kms_pipeline.tables.shapes import ShapeError, pending_changes
 
 
@@ -37,8 +38,11 @@ def show_plan(
     planned = situation.planned
     replayed, refused = _foretold(session, warehouse, graphs, until, planned)
     raws = [w for graph in graphs for w in graph.values() if w.traits.loads_delivery]
+    # What else a renamed table needs can be told only after the rename.
+    renames = {graph.topic.name: pending_renames(session, graph) for graph in graphs}
+    raws = [raw for raw in raws if not renames[raw.topic.name].statements]
     changes = {raw: pending_changes(session, raw, project.settings.undo_days) for raw in raws}
-    ddl = [
+    ddl = [sql for one in renames.values() for sql in one.statements] + [
         sql
         for change in changes.values()
         if not change.problems

@@ -131,6 +131,11 @@ def rewind_topic(project: Project, graph: Graph, day: date) -> None:
     show_in_dagster(warehouse, list(project.graphs.values()))
 
 
+def lost_in_rebuild(project: Project, groups: Sequence[Group]) -> list[str]:
+    with _opened(project, []).session() as session:
+        return repair.lost_in_rebuild(session, groups)
+
+
 def rebuild_groups(project: Project, graph: Graph, groups: Sequence[Group], *, accept: bool) -> int:
     warehouse, run_id, topic = Warehouse(project), str(uuid.uuid4()), graph.topic
     with progress_bar() as progress:
@@ -138,9 +143,8 @@ def rebuild_groups(project: Project, graph: Graph, groups: Sequence[Group], *, a
         with _problems_on_error(report):
             show_in_dagster(warehouse, [graph])
     periods = topic.calendar.between(topic.start, topic.last_due_day(datetime.now(UTC)))
-    return _conclude(
-        warehouse, graph, report, steps_of((w for group in groups for w in group), periods), run_id
-    )
+    asked = steps_of((workflow for group in groups for workflow in group), periods)
+    return _conclude(warehouse, graph, report, asked, run_id)
 
 
 def _opened(project: Project, resumed: Sequence[Graph]) -> Warehouse:

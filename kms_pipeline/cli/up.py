@@ -89,6 +89,7 @@ def _ready_project(given: Path | None) -> "Project":
     """Reports a wrong spec, a wrong setting or an outage in one message. Dagster would print a traceback."""
     from kms_pipeline.defs.home import tick_seconds
     from kms_pipeline.defs.storage import ProjectStorage
+    from kms_pipeline.hub.own_topics import without_hub_topics
     from kms_pipeline.spec.project import load_project
     from kms_pipeline.sql.connection import Warehouse
     from kms_pipeline.state.migrations import migrate
@@ -98,7 +99,7 @@ def _ready_project(given: Path | None) -> "Project":
             "KMS_BROKER_URL needs the extra 'celery'. In the checkout of kms-pipeline, run: pip install '.[celery]'"
         )
     tick_seconds()
-    project = load_project(given)
+    project = without_hub_topics(load_project(given))
     with closing(Warehouse(project)) as warehouse, warehouse.session() as session:
         migrate(session)
     ProjectStorage(project.root)
@@ -141,10 +142,11 @@ def _spec_files(root: Path) -> dict[Path, bytes]:
 
 
 def _follow_spec(root: Path, services: "Services", dashboard: "_Dashboard") -> None:
+    from kms_pipeline.hub.own_topics import without_hub_topics
     from kms_pipeline.spec.project import load_project
 
     try:
-        dashboard.show(load_project(root))
+        dashboard.show(without_hub_topics(load_project(root)))
     except KmsError as error:
         print(f"{error}\nNothing loads until the spec is fixed.", file=sys.stderr, flush=True)
         return

@@ -60,12 +60,15 @@ class Sender:
         movers = random.sample(self._joiners(story.first_day), moves) if day > story.first_day else []
         for customer in [*sorted(movers), *self._joiners(day)]:
             person = Random(customer)
+            address = (
+                f"{random.choice(wording.STREETS)} {random.randint(1, 120)}",
+                random.choice(wording.CITIES),
+            )
             yield [
                 str(customer),
                 f"{person.choice(wording.GIVEN_NAMES)} {person.choice(wording.SURNAMES)}",
                 _day(story.first_day - timedelta(days=person.randint(18 * 365, 85 * 365))),
-                f"{random.choice(wording.STREETS)} {random.randint(1, 120)}",
-                random.choice(wording.CITIES),
+                *(reversed(address) if day == story.surge_day else address),
                 _moment(day, random),
             ]
         if day == story.bad_customer_day:

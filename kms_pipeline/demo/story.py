@@ -72,7 +72,11 @@ class Story:
             Event(self.negative_price_day, "orders", "an order with a negative price loads, with a warning"),
             Event(self.duplicates_day, "orders", "two orders come twice, and one in two versions"),
             Event(self.bad_orders_day, "orders", "three bad orders are set aside, and the others load"),
-            Event(self.surge_day, "customers", f"a surge of {SURGE_UPDATES} customer updates is flagged"),
+            Event(
+                self.surge_day,
+                "customers",
+                f"a surge of {SURGE_UPDATES} updates, with street and city swapped, is flagged",
+            ),
         ]
 
     def number(self, day: date) -> int:

@@ -46,7 +46,7 @@ class Header:
             name: column.position.first - 1 for name, column in columns.items() if column.position
         }
         """The columns that the spec finds by their field's number, here from 0."""
-        self._spellings = {name: (*c.from_, name) for name, c in columns.items() if not c.position}
+        self._spellings = {name: c.spellings(name) for name, c in columns.items() if not c.position}
         self._loose = {name: {loose(one) for one in ones} for name, ones in self._spellings.items()}
         self.has_names = bool(self._spellings)
         self._rows: list[list[str]] = []

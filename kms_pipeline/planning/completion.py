@@ -1,9 +1,11 @@
 """The one check that all which a command was asked for is done. It believes the log, and not the run's report."""
 
 from collections.abc import Iterable
+from datetime import date
 
 from kms_pipeline.planning.request import Outcome, Report
 from kms_pipeline.sql.session import Session
+from kms_pipeline.state.baselines import read_baselines
 from kms_pipeline.state.log import Step, read_spans
 
 
@@ -17,8 +19,11 @@ def checked(session: Session, report: Report, asked: Iterable[Step], run_id: str
         return report
     span = min(day for _, day in due), max(day for _, day in due)
     log = read_spans(session, {workflow: span for workflow, _ in due})
-    outcomes = dict(report.outcomes)
-    for step in due:
+    outcomes, baselines = (
+        dict(report.outcomes),
+        read_baselines(session, {w for w, _ in due}) if run_id else {},
+    )
+    for step in (step for step in due if step[1] >= baselines.get(step[0], date.min)):
         entry = log[step]
         if (entry.loaded and not entry.idle and entry.run_id != run_id) if run_id else not entry.fresh:
             state = (

@@ -6,10 +6,19 @@ from dataclasses import replace
 from datetime import date
 
 from kms_pipeline.planning.actions import Action, action_for, has_work, is_asked, observation_of, stage_action
+from kms_pipeline.planning.baselines import baseline_error, first_period
 from kms_pipeline.planning.decisions import Observe, Replay
 from kms_pipeline.planning.facts import Facts
 from kms_pipeline.planning.gate import first_unmet, holds_same
-from kms_pipeline.planning.sequence import Group, first_days, head_of, is_behind, position_of, undo_reach
+from kms_pipeline.planning.sequence import (
+    Group,
+    first_days,
+    head_of,
+    is_behind,
+    position_of,
+    spare_baselines,
+    undo_reach,
+)
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.state.log import Log, Step
 from kms_pipeline.state.versions import UNCHANGED
@@ -23,9 +32,11 @@ def correction_of(
     if unobserved:
         return Observe(tuple(unobserved))
     if facts.request.rebuild:
-        firsts = {workflow: workflow.start for workflow in group}
+        firsts = {workflow: first_period(facts.graph, facts.baselines, workflow) for workflow in group}
     elif asked:
-        firsts = first_days(facts.graph, group, position_of(facts.graph, asked[0].step))
+        firsts = spare_baselines(
+            facts, first_days(facts.graph, group, position_of(facts.graph, asked[0].step))
+        )
     else:
         return None
     return Replay(tuple(group), firsts, tuple(asked), _sequence(facts, firsts, asked))
@@ -47,6 +58,8 @@ def _asked(facts: Facts, group: Group, among: Container[Step] | None) -> tuple[l
             step[0].is_due(step[1])
             and (among is None or step in among)
             and is_asked(facts, step)
+            and step[1] >= first_period(facts.graph, facts.baselines, step[0])
+            and (facts.request.rebuild or not baseline_error(facts.graph, facts.baselines, *step))
             and (not outcome or outcome.ok)
         )
 
@@ -83,7 +96,9 @@ def _sequence(facts: Facts, firsts: dict[Workflow, date], asked: list[Action]) -
     undone = {
         step
         for step, entry in facts.log.entries.items()
-        if entry.loaded and step[1] >= firsts.get(step[0], date.max)
+        if entry.loaded
+        and step[1] >= firsts.get(step[0], date.max)
+        and not (facts.request.rebuild and step[1] > (step[0].end or step[1]))
     }
     sequence = []
     for step in sorted(undone | actions.keys(), key=lambda step: position_of(facts.graph, step)):

@@ -4,6 +4,7 @@ It is a pure function of the spec, the log, what the sources were seen to hold, 
 """
 
 from kms_pipeline.planning.actions import Action, action_for, has_work, observation_of, stage_action
+from kms_pipeline.planning.baselines import baseline_error
 from kms_pipeline.planning.correction import correction_of
 from kms_pipeline.planning.decisions import Blocked, Decision, Observe, Run, Skip
 from kms_pipeline.planning.facts import Facts
@@ -54,6 +55,8 @@ def _decide(facts: Facts, action: Action) -> Decision:
     if not works:
         reason = (entry.version and entry.version.reason) or ""
         return Skip(Outcome(*action.step, "unchanged", reason), action.accepted and not entry.accepted)
+    if error := baseline_error(facts.graph, facts.baselines, *action.step):
+        return _refused(action, error)
     # Stage goes into the correction that its raw needs.
     is_stage = workflow.traits.reads_source
     member = facts.graph.layer("raw", workflow) if is_stage else workflow

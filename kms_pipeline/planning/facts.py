@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
+from kms_pipeline.planning.baselines import Baselines, baseline_of
 from kms_pipeline.planning.gate import awaited
 from kms_pipeline.planning.logs import LogReader
 from kms_pipeline.planning.request import Outcome, Request
@@ -12,6 +13,7 @@ from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.session import Session
+from kms_pipeline.state.baselines import read_baselines
 from kms_pipeline.state.log import Log, Step
 from kms_pipeline.state.topics import pruned_before
 
@@ -32,6 +34,7 @@ class Facts:
     """The last period that each workflow has in the warehouse."""
     pruned: Mapping[Workflow, date] = field(default_factory=dict)
     """The period before which a workflow's before-images are gone."""
+    baselines: Baselines = field(default_factory=dict)
 
     @property
     def graph(self) -> Graph:
@@ -60,6 +63,16 @@ class Facts:
             spans |= dict.fromkeys(
                 graph.values(), (graph.topic.calendar.first_after(topic.calendar, first), date.max)
             )
+        log, baselines = reader.spans(session, spans), read_baselines(session, workflows)
+        if self.request.rebuild:
+            # What lies before a baseline counts as done, also for a workflow that has joined since.
+            firsts = {
+                w: day for w in self.graph.values() if (day := baseline_of(self.graph, baselines, w))
+            }
+            kept = {
+                (w, on): e for (w, on), e in log.entries.items() if e.loaded or on >= firsts.get(w, on)
+            }
+            log = Log(kept, firsts)
         return replace(
-            self, log=reader.spans(session, spans), newest=newest, pruned=pruned_before(session, workflows)
+            self, log=log, newest=newest, pruned=pruned_before(session, workflows), baselines=baselines
         )

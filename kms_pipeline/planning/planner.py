@@ -19,6 +19,7 @@ from kms_pipeline.state.log import Step, last_update
 from kms_pipeline.state.topics import check_calendars
 from kms_pipeline.state.versions import IDLE, UNREAD, SourceState
 from kms_pipeline.storage.listing import Listing, settled
+from kms_pipeline.tables.renames import pending_renames
 from kms_pipeline.tables.shapes import ShapeError, pending_changes
 
 Retry = Callable[["Planner", Step, RetryState], bool]
@@ -69,6 +70,12 @@ def with_back_off(planner: "Planner", step: Step, retry_state: RetryState) -> bo
 
 def mismatch_of(session: Session, project: Project, raw: Workflow) -> KmsError | None:
     """Why a table cannot take another period until it is rebuilt."""
+    if raw.table.was and pending_renames(session, project.graphs[raw.topic.name]).tables.get(raw.subtopic):
+        return KmsError(
+            f"the next run renames {raw.table.was} to {raw.subtopic}, and its loaded days show again then"
+        )
+    if pending_renames(session, project.graphs[raw.topic.name]).columns.get(raw.subtopic):
+        return None
     problems = pending_changes(session, raw, project.settings.undo_days).problems
     return ShapeError(raw, problems) if problems else None
 

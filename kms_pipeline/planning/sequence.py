@@ -1,8 +1,9 @@
 """A group's sequence: where a step stands in it, and how far back it can be undone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 
+from kms_pipeline.planning.baselines import baseline_of
 from kms_pipeline.planning.facts import Facts
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.workflows import Graph, Workflow
@@ -36,7 +37,8 @@ def undo_reach(facts: Facts, group: Group) -> date:
     if newest is None:
         return date.min
     limit = group[0].topic.calendar.undo_limit(newest, facts.project.settings.undo_days)
-    return max([limit, *(facts.pruned[workflow] for workflow in group if workflow in facts.pruned)])
+    moved = (facts.baselines[w] for w in group if facts.baselines.get(w, date.min) > w.start)
+    return max([limit, *moved, *(facts.pruned[workflow] for workflow in group if workflow in facts.pruned)])
 
 
 def too_old(facts: Facts, group: Group, day: date) -> KmsError | None:
@@ -46,6 +48,11 @@ def too_old(facts: Facts, group: Group, day: date) -> KmsError | None:
         f"{day} is too old to undo: before-images reach back to {reach} (undo_days). "
         f"Load it all again from the archive with: kms rebuild {facts.graph.topic.name} --yes"
     )
+
+
+def spare_baselines(facts: Facts, firsts: Mapping[Workflow, date]) -> dict[Workflow, date]:
+    """No undo reaches the rows of an adopted table that starts later than the others."""
+    return {w: max(day, baseline_of(facts.graph, facts.baselines, w) or day) for w, day in firsts.items()}
 
 
 def first_days(graph: Graph, group: Group, cut: Position) -> dict[Workflow, date]:

@@ -20,6 +20,7 @@ from kms_pipeline.state.entries import write_idle
 from kms_pipeline.state.log import Step
 from kms_pipeline.state.migrations import migrate
 from kms_pipeline.steps.base import Listener
+from kms_pipeline.tables.renames import pending_renames
 
 
 class DayRun:
@@ -76,6 +77,14 @@ class Runner(Engine):
         )
         with warehouse.session() as session:
             migrate(session)
+            renamed = [
+                graph
+                for graph in warehouse.project.graphs.values()
+                if pending_renames(session, graph).statements
+            ]
+        for graph in renamed:  # The plan reads the log by today's names.
+            with holding_topic(warehouse, graph, self.listener):
+                pass
 
     def watch(self, graph: Graph) -> None:
         with self.warehouse.session() as session:

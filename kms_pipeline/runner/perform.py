@@ -34,7 +34,7 @@ class Performer:
         self.listener, self.attempts = listener, attempts
         self.culprit: Step | None = None
         """The step that was at work when an error came."""
-        self._work = partial(Work, warehouse=warehouse, graph=graph, run_id=run_id, listener=listener)
+        self.work = partial(Work, warehouse=warehouse, graph=graph, run_id=run_id, listener=listener)
         self._graph, self._run_id = graph, run_id
         self._tasks: dict[Step, Task] = {}
         self._unreleased: dict[Step, Task] = {}
@@ -47,7 +47,7 @@ class Performer:
 
     def prepare(self, session: Session, action: Action) -> None:
         with self.blaming(action.step):
-            steps.prepare(self._work(session), Task(*action.step, action.version))
+            steps.prepare(self.work(session), Task(*action.step, action.version))
 
     def perform(
         self, session: Session, action: Action, *, after_undo: bool = False, recount: bool = True
@@ -68,7 +68,7 @@ class Performer:
             if action.version != IDLE:
                 attempt, started = self.attempts.id_of(session, action.step), monotonic()
                 with session.time_limit(workflow.timeout):
-                    steps.run(self._work(session), task)
+                    steps.run(self.work(session), task)
                 seconds = monotonic() - started
                 if not task.accepted and not task.skipped:
                     check_bounds(workflow, task.metrics)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import date
 
 from kms_pipeline.alerts.outbox import follow_notify
 from kms_pipeline.hub.load_report import report_to_hubs
 from kms_pipeline.hub.membership import check_instance
 from kms_pipeline.planning.request import Report
 from kms_pipeline.runner.attempts import Attempts
-from kms_pipeline.runner.transactions import load_transaction
+from kms_pipeline.runner.pruning import prune
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph
@@ -17,13 +16,12 @@ from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.locks import topic_lock
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.attempts import close_killed
-from kms_pipeline.state.log import newest_loaded
 from kms_pipeline.state.migrations import migrate
 from kms_pipeline.state.readers import grant_readers
-from kms_pipeline.state.topics import prune_rejects, pruned_before, register, set_undo_reach
+from kms_pipeline.state.topics import register
 from kms_pipeline.steps.base import Listener
 from kms_pipeline.tables import shapes
-from kms_pipeline.tables.undo import prune_images
+from kms_pipeline.tables.renames import pending_renames, rename_in_logs
 
 
 @contextmanager
@@ -34,6 +32,7 @@ def holding_topic(warehouse: Warehouse, graph: Graph, listener: Listener) -> Ite
         migrate(session)
         check_instance(session, warehouse.project, graph)
         with topic_lock(session, name, lambda: listener.say(f"Waiting for another run of {name}.")):
+            _rename(session, graph, listener)
             register(session, graph)
             follow_notify(session, warehouse.project, graph)
             close_killed(session, name)
@@ -71,7 +70,7 @@ def clean_up(
             for warning in tell_sources(session, warehouse.project, graph):
                 listener.say(warning)
             if any(outcome.result == "success" for outcome in report.outcomes.values()):
-                _prune(session, warehouse.project, graph)
+                prune(session, warehouse.project, graph)
     except KmsError as error:
         listener.say(f"{graph.topic.name}: the clean-up after the run is left to the next one: {error}")
 
@@ -81,22 +80,12 @@ def tell_sources(session: Session, project: Project, graph: Graph) -> list[str]:
     return report_to_hubs(session, project, graph)
 
 
-def _prune(session: Session, project: Project, graph: Graph) -> None:
-    """Both limits count back from the newest loaded period, so that a pause of the feed loses nothing."""
-    settings, calendar, newest = (
-        project.settings,
-        graph.topic.calendar,
-        newest_loaded(session, graph.values()),
-    )
-    pruned = pruned_before(session, graph.values())
-    for group in graph.groups:
-        if last := max((newest[workflow] for workflow in group if workflow in newest), default=None):
-            reach = calendar.undo_limit(last, settings.undo_days)
-            if reach > max(graph.topic.start, min(pruned.get(workflow, date.min) for workflow in group)):
-                reach = max([reach, *(pruned[workflow] for workflow in group if workflow in pruned)])
-                with load_transaction(session, graph, group):
-                    set_undo_reach(session, group, reach)
-                    for workflow in group:
-                        prune_images(session, workflow, reach)
-    if last := max(newest.values(), default=None):
-        prune_rejects(session, graph.topic.name, calendar.days_before(last, settings.keep_rejects_days))
+def _rename(session: Session, graph: Graph, listener: Listener) -> None:
+    renames = pending_renames(session, graph)
+    if renames.statements:
+        with session.transaction():
+            shapes.apply(session, renames.statements)
+            rename_in_logs(session, graph, renames)
+        for names in (renames.tables, *renames.columns.values()):
+            for new, old in names.items():
+                listener.say(f"{graph.topic.name}: renamed {old} to {new}.")

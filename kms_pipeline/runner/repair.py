@@ -7,15 +7,17 @@ from kms_pipeline.planning.driver import Driver
 from kms_pipeline.planning.facts import Facts
 from kms_pipeline.planning.logs import LogReader
 from kms_pipeline.planning.request import Correction, Report, Request, steps_of
-from kms_pipeline.planning.sequence import Group, too_old
+from kms_pipeline.planning.sequence import Group, spare_baselines, too_old
 from kms_pipeline.planning.staleness import outdated_readers
 from kms_pipeline.runner.execution import Execution
 from kms_pipeline.runner.prepare import clean_up, follow_spec, holding_topic
 from kms_pipeline.runner.transactions import load_transaction
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.baselines import read_baselines
 from kms_pipeline.state.entries import mark_absent_readers_stale, mark_rewound, mark_stale, write_version
-from kms_pipeline.state.log import newest_loaded
+from kms_pipeline.state.log import newest_loaded, read_log
 from kms_pipeline.state.topics import set_paused
 from kms_pipeline.steps.base import Listener
 from kms_pipeline.tables.shapes import ShapeError
@@ -38,7 +40,7 @@ def rewind(warehouse: Warehouse, graph: Graph, to: date, listener: Listener) -> 
             if error := too_old(facts, group, first):
                 raise error
         for group in graph.groups:
-            undo(session, dict.fromkeys(group, first))
+            undo(session, spare_baselines(facts, dict.fromkeys(group, first)))
         mark_rewound(session, undone, first)
         changed = dict.fromkeys(graph.values(), first)
         outdated = outdated_readers(facts, changed)
@@ -104,3 +106,27 @@ def rebuild(
             driver.rebuild(group)
         clean_up(warehouse, graph, execution.attempts, driver.report, listener)
     return driver.report
+
+
+def lost_in_rebuild(session: Session, groups: Sequence[Group]) -> list[str]:
+    """Says which rows a rebuild would drop, because a `start` or an `end` has moved past them."""
+    members = [workflow for group in groups for workflow in group if workflow.accumulates]
+    baselines, lost = read_baselines(session, members), []
+    for workflow in members:
+        calendar, end = workflow.topic.calendar, workflow.end
+        outside = {"before its start": (date.min, calendar.previous(workflow.start))}
+        outside |= {"after its end": (calendar.next(end), date.max)} if end else {}
+        for where, span in outside.items():
+            if days := [
+                day
+                for (_, day), e in read_log(session, [workflow], *span).entries.items()
+                if e.loaded and not e.idle
+            ]:
+                lost.append(
+                    f"{workflow.name} loses what it has loaded from {min(days)} to {max(days)}, {where}"
+                )
+        if workflow.traits.loads_delivery and baselines.get(workflow, date.max) < workflow.start:
+            lost.append(
+                f"{workflow.name} loses its baseline of {baselines[workflow]}, which no archived file holds"
+            )
+    return lost

@@ -2,12 +2,14 @@
 
 from datetime import date
 
+from kms_pipeline.planning.baselines import too_early
 from kms_pipeline.planning.correction import correction_of
 from kms_pipeline.planning.decisions import Replay
 from kms_pipeline.planning.driver import Effect
 from kms_pipeline.planning.facts import Facts
 from kms_pipeline.planning.logs import LogReader
 from kms_pipeline.planning.outcomes import correction_report, mismatch_in, rolled_back
+from kms_pipeline.runner.baselines import reset
 from kms_pipeline.runner.perform import Performer
 from kms_pipeline.runner.transactions import Sessions, load_transaction
 from kms_pipeline.spec.errors import TransientError
@@ -18,7 +20,6 @@ from kms_pipeline.state.log import Step
 from kms_pipeline.state.topics import set_undo_reach
 from kms_pipeline.state.versions import IDLE
 from kms_pipeline.storage.archive import Archive
-from kms_pipeline.tables import shapes
 from kms_pipeline.tables.comparison import Comparison
 from kms_pipeline.tables.undo import undo
 
@@ -89,11 +90,16 @@ def _follows_raw(facts: Facts, replay: Replay, workflow: Workflow) -> bool:
 
 
 def _rebuild(session: Session, performer: Performer, facts: Facts, replay: Replay) -> dict[Step, int] | None:
-    """Its undo is to empty the tables."""
+    """Its undo is to empty the tables, but for their baselines."""
     for workflow in replay.group:
-        shapes.empty(session, workflow)
-        # A start that has moved leaves periods that a clean load would not have.
-        mark_rewound(session, [workflow], date.min, workflow.topic.calendar.previous(workflow.start))
+        if error := too_early(facts.graph, facts.baselines, workflow):
+            raise error
+        # A start or an end that has moved leaves periods that a clean load would not have.
+        calendar = workflow.topic.calendar
+        mark_rewound(session, [workflow], date.min, calendar.previous(workflow.start))
+        if workflow.end:
+            mark_rewound(session, [workflow], calendar.next(workflow.end))
+    reset(performer.work(session), replay.group, facts.baselines)
     set_undo_reach(session, replay.group, None)
     _prepare(session, performer, replay)
     _forward(session, performer, replay)

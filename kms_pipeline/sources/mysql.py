@@ -101,7 +101,7 @@ class Mysql(Dialect):
     @cached_property
     def _zoned_names(self) -> set[str]:
         zoned = {name: one for name, one in self.table.columns.items() if one.type.kind == "timestamptz"}
-        return {loose(source) for name, column in zoned.items() for source in (name, *column.from_)}
+        return {loose(source) for name, column in zoned.items() for source in column.spellings(name)}
 
     def _moment(self, with_offset: bool, value: Any) -> Any:
         """A `timestamp` column of the spec takes no offset, so it gets the time on the topic's clock."""

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
 
-from kms_pipeline.spec.options import Day, Many, OptionError, Options
+from kms_pipeline.spec.options import ColumnName, Day, Many, OptionError, Options
 from kms_pipeline.spec.reference import Reference
 from kms_pipeline.spec.types import EXAMPLES, INTEGER_BITS, ColumnType
 
@@ -57,6 +57,7 @@ class Column(Options):
 
     type: Type
     from_: Many[str] = Field((), alias="from")
+    was: ColumnName | None = Field(None, exclude=True)
     position: PositionOption | None = None
     scale: int = Field(0, ge=0, le=100)
     overpunch: bool = False
@@ -73,6 +74,10 @@ class Column(Options):
     formats: Many[str] = ()
     values: Many[str] = ()
     references: Reference | None = None
+
+    def spellings(self, name: str) -> tuple[str, ...]:
+        """What a file may call the column. Files from before a rename have its former name."""
+        return *self.from_, name, *filter(None, [self.was])
 
     @property
     def fallback(self) -> str | None:

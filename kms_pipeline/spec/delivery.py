@@ -12,6 +12,7 @@ from kms_pipeline.spec.options import (
     End,
     Function,
     Many,
+    Name,
     OptionError,
     Options,
     Sql,
@@ -52,6 +53,7 @@ class Delivery(FileOptions):
     query: Query | None = None
     fetch: Function | None = None
     source: Source | None = None
+    was: Name | None = Field(None, exclude=True)
     start: Start | None = None
     end: End | None = None
     parts: Literal["all", "last"] = "all"

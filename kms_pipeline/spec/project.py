@@ -23,6 +23,7 @@ class Settings(Options):
     warehouse: str | None = None
     archive: str = "archive"
     undo_days: int = Field(60, ge=0, le=36500)
+    keep_archive_days: int | None = Field(None, ge=0, le=36500)
     keep_rejects_days: int = Field(400, ge=1, le=36500)
     parallel: int = Field(4, ge=1, le=64)
     notify: Many[str] = ()

@@ -95,6 +95,20 @@ class Relations:
         """Each key's highest `sequence` so far, which outlives its deletion."""
         return self._state("sequence")
 
+    @property
+    def all(self) -> list[Relation]:
+        own = [
+            self.stage,
+            self.raw,
+            self.history,
+            self.refined,
+            self.noted_keys,
+            self.surrogates,
+            self.version_keys,
+        ]
+        images = map(self.images, ("raw", "refined", "hist", "deletions", "sequence"))
+        return [*own, self.deletions, self.sequence, *images]
+
     def images(self, layer: str) -> Relation:
         return self._state(f"{layer}_before")
 

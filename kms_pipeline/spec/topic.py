@@ -184,6 +184,28 @@ class Topic(Options):
                 )
         return remarks
 
+    @property
+    def has_former_names(self) -> bool:
+        return any(table.was or any(c.was for c in table.columns.values()) for table in self.tables.values())
+
+    def _check_former_names(self, name: str, table: Table) -> None:
+        if table.was and (
+            table.was in self.tables or [t.was for t in self.tables.values()].count(table.was) > 1
+        ):
+            raise OptionError(
+                f"'{table.was}' is the name, or the former name, of another table", "tables", name, "was"
+            )
+        former = [column.was for column in table.columns.values() if column.was]
+        for was in former:
+            if was in table.columns or former.count(was) > 1:
+                raise OptionError(
+                    f"'{was}' is the name, or the former name, of another column", "tables", name, "columns"
+                )
+        if self.hub_of(table) and (table.was or former):
+            raise OptionError(
+                "a table that a hub feeds cannot use 'was', as the hub knows it by its names", "tables", name
+            )
+
     def hub_of(self, table: Table) -> HubSource | None:
         """The hub that feeds a table, in place of its `file` or `query`."""
         source = table.source or self.source
@@ -261,6 +283,7 @@ class Topic(Options):
             self._check_table_name(rule.table, "rules", name, "table")
         for name, table in self.tables.items():
             self._check_table(name, table)
+            self._check_former_names(name, table)
             if table.anomalies:
                 table.anomalies.check_columns(table.columns, "tables", name)
         self.anomalies.check_columns({column for table in self.tables.values() for column in table.columns})

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.relations import Relation, internal_name, listed, quote
 from kms_pipeline.spec.types import ColumnType
 from kms_pipeline.spec.workflows import digest
@@ -177,3 +178,16 @@ def _lookups(layout: Layout) -> dict[Relation, str]:
                 f"CREATE INDEX IF NOT EXISTS {quote(index.name)} ON {table} ({listed(columns)})"
             )
     return statements
+
+
+def find_relation(session: Session, name: str) -> Relation:
+    """The table or view that a user has named as in SQL."""
+    for schema, table in session.rows(
+        """
+        SELECT nspname, relname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+        WHERE pg_class.oid = to_regclass(:name)
+        """,
+        name=name,
+    ):
+        return Relation(schema, table)
+    raise UsageError(f"The warehouse has no table or view {name}. Write it as SCHEMA.TABLE.")

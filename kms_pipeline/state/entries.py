@@ -182,12 +182,3 @@ def clear_details(session: Session, workflow: Workflow, day: date) -> None:
         ";".join(f"DELETE FROM etl.{table} WHERE {THIS_STEP}" for table in _DETAILS),
         **step_values(workflow, day),
     )
-
-
-def mark_shown(session: Session, workflow: Workflow, day: date, entry: Entry) -> None:
-    """Dagster has recorded this entry. If the step has run again meanwhile, it stays to be shown."""
-    session.run(
-        f"UPDATE etl.etl_log SET shown = true WHERE {THIS_STEP} AND NOT shown AND update_date = :updated",
-        **step_values(workflow, day),
-        updated=entry.updated,
-    )

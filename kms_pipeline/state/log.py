@@ -225,16 +225,6 @@ def last_update(session: Session, spans: Mapping[Workflow, tuple[date, date]]) -
     return max((entry.updated for entry in entries if entry.loaded and entry.updated), default=None)
 
 
-def unshown_steps(session: Session, graph: Graph) -> list[Step]:
-    """The loaded steps that Dagster has not recorded since they last ran, in order."""
-    rows = session.rows(
-        "SELECT workflow, data_date, hour FROM etl.etl_log WHERE topic = :topic AND NOT shown AND success",
-        topic=graph.topic.name,
-    )
-    steps = [(graph[name], graph.topic.calendar.period(*period)) for name, *period in rows if name in graph]
-    return sorted(steps, key=lambda step: (step[1], graph.position[step[0].name]))
-
-
 def first_under_another_spec(session: Session, workflows: Sequence[Workflow]) -> dict[Workflow, date]:
     """For each workflow that has one, the first period that today's spec would load differently or not at all."""
     done = f"""

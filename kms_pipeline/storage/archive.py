@@ -117,8 +117,14 @@ class Archive:
 
     def arrivals(self, topic: str, table: str, days: Sequence[date] | None = None) -> list[Archived]:
         """The archived files of these periods or of all, by period and then by their arrival in the archive."""
-        calendar = self._project.graph(topic).topic.calendar
-        globs = [f"{topic}/{table}/{day}/*/*" for day in (["*"] if days is None else days)]
+        spec = self._project.graph(topic).topic
+        calendar, folders = (
+            spec.calendar,
+            [table, *filter(None, [table in spec.tables and spec.tables[table].was])],
+        )
+        globs = [
+            f"{topic}/{folder}/{day}/*/*" for folder in folders for day in (["*"] if days is None else days)
+        ]
         with backends.visit(self._location) as archive:
             files = [file for found in archive.search(globs).values() for file in found]
         found = [

@@ -27,10 +27,9 @@ class NameTaken(str):
     @classmethod
     def by(cls, relation: Relation) -> "NameTaken":
         return cls(
-            f"{relation.label} already exists, and kms did not create it. A later release will take over such "
-            "a table with 'kms adopt'. For now, rename it "
-            f"(ALTER TABLE {relation.label} RENAME TO {relation.name[:59]}_old) or the table in the spec. "
-            "To carry its rows over, export them as the first delivery."
+            f"{relation.label} already exists, and kms did not create it. Take its rows over with "
+            f"'kms adopt TOPIC/TABLE --from {relation.label}', or rename it "
+            f"(ALTER TABLE {relation.label} RENAME TO {relation.name[:59]}_old) or the table in the spec."
         )
 
 

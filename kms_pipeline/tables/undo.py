@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import date
 
-from kms_pipeline.spec.relations import listed
+from kms_pipeline.spec.relations import Relations, listed
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.layouts import main_table, period_column, tracked_tables
@@ -37,6 +37,7 @@ def undo(session: Session, first_days: Mapping[Workflow, date]) -> None:
                 and tracked == main_table(workflow)
                 and workflow.table.history
                 and not workflow.table.dated_by
+                and stored_columns(session, Relations.of(workflow).history)
             ):
                 undo_history(table)
 
@@ -62,10 +63,14 @@ def _restore(table: Target, undone: str) -> None:
         raise suppressed(table.session, table.relation, missing, "restored")
 
 
-def prune_images(session: Session, workflow: Workflow, before: date) -> None:
-    limit = workflow.topic.calendar.parameters(before)["period"]
+def prune_images(session: Session, workflow: Workflow, before: date, baseline: date | None) -> None:
+    """The images of a baseline's rows stay, since a rebuild is undone to them."""
+    parameters = workflow.topic.calendar.parameters
+    limit, spared = parameters(before)["period"], ""
+    if baseline and baseline < before:
+        spared = f" AND {period_column(workflow.topic)} >= {literal(parameters(baseline)['period'])}"
     for images in (table.images for table in tracked_tables(workflow) if table.key):
-        expired = f"FROM {images} WHERE _changed_on < :limit"
+        expired = f"FROM {images} WHERE _changed_on < :limit{spared}"
         if stored_columns(session, images) and session.rows(f"SELECT {expired} LIMIT 1", limit=limit):
             allow_deletes(session, images)
             session.run(f"DELETE {expired}", limit=limit)

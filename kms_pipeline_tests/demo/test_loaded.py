@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from kms_pipeline.demo.story import SURGE_UPDATES, Story
+from kms_pipeline.quality.findings import read_findings
 from kms_pipeline_tests.feed import day, loaded
 
 DAYS, REPORTED_DAYS = 15, 2
@@ -31,6 +32,12 @@ def test_only_the_surge_is_an_anomaly(kms):
         (STORY.surge_day, f"{layer}/customers") for layer in ("stage", "raw", "refined")
     }
     assert (STORY.surge_day, "raw/customers", "raw_update_count", SURGE_UPDATES) in anomalies
+
+
+def test_the_swapped_columns_are_the_only_finding_about_contents(kms):
+    with kms.warehouse.session() as session:
+        [finding] = read_findings(session, kms.graph("kms"))
+    assert (finding.period, finding.text) == (STORY.surge_day, "street and city look swapped")
 
 
 def test_the_planted_rows_are_the_only_rejects_and_findings(kms):

@@ -151,7 +151,7 @@ class Members:
         """A row that lacks `customer` must not fill a column `id` from `customer.id` with its own `id`."""
         given = self._header.columns[name].from_
         if name not in self._paths:
-            return (*given, name)
+            return self._header.columns[name].spellings(name)
         paths = self._paths[name]
         heads = {loose(path.steps[0]) for path in paths if path.steps and not path.up}
         if not heads or heads & set(map(loose, names)):

@@ -141,7 +141,7 @@ def _paths(header: Header, schema: pa.Schema) -> tuple[dict[str, Steps], dict[st
         elif not column.position:
             heads = (path.steps[0] for one in column.from_ if (path := MemberPath.of(one)) and path.steps)
             is_nested = any(member_named(head, schema.names) for head in heads)
-            spellings[name] = column.from_ if is_nested else (*column.from_, name)
+            spellings[name] = column.from_ if is_nested else column.spellings(name)
     paths |= {name: (schema.names[at],) for name, at in header.pair(schema.names, spellings).items()}
     header.conclude(schema.names, paths, {path[0] for path in paths.values()})
     return paths, {name: steps for name, steps in inside.items() if steps}
