@@ -12,10 +12,16 @@ from kms_pipeline.hub.disclosure import is_identifying
 from kms_pipeline.hub.membership import claim
 from kms_pipeline.hub.pull import archive_files, write_batch
 from kms_pipeline.hub.redaction import Redaction, joined_keys
-from kms_pipeline.spec.errors import TransientError
+from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.relations import Relations, listed
+from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.sql.catalog import stored_columns
+from kms_pipeline.sql.layouts import period_column
 from kms_pipeline.sql.session import Session
+from kms_pipeline.sql.values import literal
+from kms_pipeline.state.baselines import read_baselines
 from kms_pipeline.state.hub_instance import pulled_versions
 from kms_pipeline.state.versions import InputVersion
 from kms_pipeline.storage.archive import Archive
@@ -53,7 +59,14 @@ def refresh_table(project: Project, session: Session, stage: Workflow, removed: 
             unwanted.setdefault(tuple(link.pairs.values()), set()).update(parents)
         redaction = Redaction(table, unwanted, set(unwanted[table.key]), collects_keys=bool(table.key))
         result = Refreshed(stage, number, departed, redaction)
-        for period, old in pulled_versions(session, stage).items():
+        versions, raw = pulled_versions(session, stage), graph.layer("raw", stage)
+        if baseline := read_baselines(session, [raw]).get(raw):
+            _check_baseline(
+                session, batches, baseline, [period for period in versions if period < baseline], departed
+            )
+        for period, old in versions.items():
+            if baseline and period < baseline:
+                continue
             # Until it is acknowledged, a batch's rows count as not taken, so a kill must take the reopening back.
             with batches.session.transaction(), tempfile.TemporaryDirectory(prefix="kms-") as folder:
                 new = _refresh_period(Archive(project), batches, period, old, Path(folder), result)
@@ -61,6 +74,37 @@ def refresh_table(project: Project, session: Session, stage: Workflow, removed: 
                 result.versions[period] = new
     removed[stage.topic.name, stage.subtopic] = redaction.removed_keys
     return result
+
+
+def departed_condition(table: Table, departed: set[tuple[str, ...]]) -> str:
+    """The condition that a row has one of these keys."""
+    typed = ", ".join(f"(value ->> {n})::{table.columns[name].type.sql}" for n, name in enumerate(table.key))
+    keys = literal({"keys": list(departed)})
+    return f"({listed(table.key)}) IN (SELECT {typed} FROM jsonb_array_elements({keys} -> 'keys'))"
+
+
+def _check_baseline(
+    session: Session, batches: Batches, baseline: date, earlier: list[date], departed: set[tuple[str, ...]]
+) -> None:
+    """No rebuild reaches the rows from before a baseline, so a refresh must not claim to have cleaned them."""
+    stage, names = batches.stage, Relations.of(batches.stage)
+    with batches.session.transaction(keep=False):
+        is_exposed = any(batch.exposed or batch.narrowed for batch in map(batches.reopen, earlier) if batch)
+    column = period_column(stage.topic)
+    since = {names.raw: column, names.images("raw"): column, names.history: "valid_from"}
+    if is_exposed or any(
+        session.value(
+            f"SELECT true FROM {relation} WHERE {name} < :period AND {departed_condition(stage.table, departed)}",
+            **stage.topic.calendar.parameters(baseline),
+        )
+        for relation, name in since.items()
+        if departed and stored_columns(session, relation)
+    ):
+        raise KmsError(
+            f"What {batches.path} may no longer show lies in its rows from before {baseline}, which are not in the "
+            "archive and cannot be loaded again. Drop this warehouse and its archive, and run in the hub's project: "
+            f"kms hub seed {batches.instance} --from PROJECT --afresh"
+        )
 
 
 def _refresh_period(

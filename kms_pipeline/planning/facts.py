@@ -66,12 +66,8 @@ class Facts:
         log, baselines = reader.spans(session, spans), read_baselines(session, workflows)
         if self.request.rebuild:
             # What lies before a baseline counts as done, also for a workflow that has joined since.
-            firsts = {
-                w: day for w in self.graph.values() if (day := baseline_of(self.graph, baselines, w))
-            }
-            kept = {
-                (w, on): e for (w, on), e in log.entries.items() if e.loaded or on >= firsts.get(w, on)
-            }
+            firsts = {w: day for w in self.graph.values() if (day := baseline_of(self.graph, baselines, w))}
+            kept = {(w, on): e for (w, on), e in log.entries.items() if e.loaded or on >= firsts.get(w, on)}
             log = Log(kept, firsts)
         return replace(
             self, log=log, newest=newest, pruned=pruned_before(session, workflows), baselines=baselines

@@ -7,11 +7,11 @@ import uuid
 from collections.abc import Iterator
 
 from kms_pipeline.hub.connection import batches_of, pulling_stages
-from kms_pipeline.hub.refresh import Refreshed, RemovedKeys, refresh_table
+from kms_pipeline.hub.refresh import Refreshed, RemovedKeys, departed_condition, refresh_table
 from kms_pipeline.planning.request import Report
 from kms_pipeline.runner import repair
 from kms_pipeline.runner.prepare import holding_topic
-from kms_pipeline.spec.relations import Relations, listed
+from kms_pipeline.spec.relations import Relations
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.connection import Warehouse
@@ -67,18 +67,11 @@ def _take_over(session: Session, table: Refreshed) -> None:
     for relation in (names.stage, names.noted_keys):
         if stored_columns(session, relation):
             session.run(f"TRUNCATE {relation}")
-    for numbers in (names.surrogates, names.version_keys):
-        types = stored_columns(session, numbers)
-        if types and table.has_other_keys:
-            session.run(f"DELETE FROM {numbers}")
-        elif types and table.departed:
-            key = stage.table.key
-            typed = ", ".join(f"(value ->> {position})::{types[name]}" for position, name in enumerate(key))
-            session.run(
-                f"DELETE FROM {numbers} WHERE ({listed(key)}) IN "
-                f"(SELECT {typed} FROM jsonb_array_elements(:departed -> 'keys'))",
-                departed={"keys": list(table.departed)},
-            )
+    if table.has_other_keys or table.departed:
+        condition = "true" if table.has_other_keys else departed_condition(stage.table, table.departed)
+        for numbers in (names.surrogates, names.version_keys):
+            if stored_columns(session, numbers):
+                session.run(f"DELETE FROM {numbers} WHERE {condition}")
 
 
 def _outdated_files(session: Session, archive: Archive, stage: Workflow) -> list[Part]:

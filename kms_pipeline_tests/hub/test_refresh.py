@@ -181,6 +181,20 @@ def test_a_new_filter_and_a_masked_key_hold_after_a_refresh_that_was_cut_short(t
     assert [word for word in ("key-", "Luc", "Mia", "Annette") if word in everything] == ["Annette"]
 
 
+def test_a_refresh_is_refused_if_what_is_exposed_lies_before_the_baseline(team):
+    change(team, "where: country = 'DE', " + LOOSE)
+    dev = team.instance("dev")
+    dev.settings("undo_days: 0\nkeep_archive_days: 1")
+    load(team, 1)
+    load(team, 2)
+    load(team, 3, dev)
+    before = dev.state()
+    with pytest.raises(KmsError, match=f"t/customers may no longer show .* before {day(2)}.*--afresh"):
+        refresh(dev)
+    assert dev.state() == before
+    assert len(admin.problems(team.project)[1]) == 1
+
+
 def test_an_instance_that_joins_after_a_cleanup_fails_until_it_is_seeded(team):
     team.apply(SHOP, INSTANCES)
     prod = team.instance("prod")
