@@ -110,6 +110,7 @@ def test_a_document_that_cannot_be_read_as_asked_is_refused(content, records, ca
         ('{"data": null}', "data[]"),
         ('{"data": [{"id": 1, "price": 5, "lines": []}]}', "data[].lines[]"),
         ("<a><made>today</made></a>", "a/b"),
+        ('<a><b id="1" price="5"/></a>', "a/b/line"),
     ],
 )
 def test_a_quiet_day_has_no_rows(content, records):

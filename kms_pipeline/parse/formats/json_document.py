@@ -138,21 +138,16 @@ class JsonDocument(Document):
     def _needs_path(self) -> str:
         return "one JSON document, not JSON Lines, so the table needs the path to its rows under 'records'."
 
-    @property
-    def _steps(self) -> list[str]:
-        """The members that lead to the rows. Each list on the way is entered, whether the path says so or not."""
-        return [step for step in re.split(r"[./]|\[\]", self._records.removeprefix("$")) if step]
-
-    @property
-    def _depth(self) -> int:
-        return len(self._steps)
+    def _steps_of(self, path: str) -> list[str]:
+        """Each list on the way is entered, whether the path says so or not."""
+        return [step for step in re.split(r"[./]|\[\]", path.removeprefix("$")) if step]
 
     def _sample(self) -> Any:
         events = _Events(self, limits.SAMPLE_BYTES)
         return events.build(*next(events.stream), 0)
 
     def rows(self) -> Iterator[Row]:
-        events, steps, numbers = _Events(self), self._steps, count()
+        events, steps, numbers = _Events(self), self._steps_of(self._records), count()
 
         # How many lists deep the rows stand. A list below that is a row.
         lists_above = max(1, (len(self._records) - len(self._records.rstrip(_LIST))) // 2)

@@ -203,7 +203,8 @@ class Document(ObjectRows):
         # A quiet day may lack the rows' element or member. But rows that stand elsewhere mean a wrong path.
         own = sum(not any(one.startswith("..") for one in c.from_) for c in self._header.columns.values())
         elsewhere = any(
-            self._header.rank(one.names)[1] > own / 2 and one.depth >= self._depth for one in self.row_paths
+            self._header.rank(one.names)[1] > own / 2 and not self._is_on_the_way(one.path)
+            for one in self.row_paths
         )
         if elsewhere or not self._has_path:
             raise DeliveryError(
@@ -212,10 +213,13 @@ class Document(ObjectRows):
             )
         self._header.note(f"it has no rows at {quoted(self._records)}.")
 
-    @property
     @abstractmethod
-    def _depth(self) -> int:
-        """From this depth on, other objects with the columns' names may be the rows that were meant."""
+    def _steps_of(self, path: str) -> list[str]:
+        """The names of the members or elements that lead to the rows."""
+
+    def _is_on_the_way(self, path: str) -> bool:
+        steps = self._steps_of(path)
+        return steps == self._steps_of(self._records)[: len(steps)]
 
     def too_long(self) -> DeliveryError:
         return DeliveryError(

@@ -111,7 +111,10 @@ def _add(members: dict[str, Any], name: str, value: Any, most: int | None = None
 
 class XmlDocument(Document):
     kind = "XML"
-    _depth = 0
+
+    def _steps_of(self, path: str) -> list[str]:
+        steps = path.replace("[]", "").split("/" if "/" in path else ".")
+        return [step.rpartition(":")[2] for step in steps if step]
 
     def _sample(self) -> Any:
         builder = _Builder(self, [], self._is_wanted)
@@ -123,8 +126,7 @@ class XmlDocument(Document):
         return builder.rows[0].node if builder.rows else {}
 
     def rows(self) -> Iterator[Row]:
-        steps = re.split("/" if "/" in self._records else r"\.", self._records.replace("[]", ""))
-        builder = _Builder(self, [step.rpartition(":")[2] for step in steps if step], self._is_wanted)
+        builder = _Builder(self, self._steps_of(self._records), self._is_wanted)
         for _ in self._parse(builder):
             yield from builder.rows
             builder.rows.clear()
