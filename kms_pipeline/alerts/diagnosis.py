@@ -97,6 +97,8 @@ def diagnose(step: Planned | Outcome, *, loaded: bool = False, automatic: bool =
         remedies.append(Remedy("It loads by itself once it comes, under kms up or with the next kms run"))
     if state == "late":
         remedies.append(Remedy("If it will never come", _skip_command(workflow, day, "never delivered")))
+    elif state == "failed" and _HELD in reason and loaded:
+        remedies.append(Remedy("If it is wrong, ask for a new file, and then", rerun_command(workflow, day)))
     elif state == "failed" and _HELD in reason:
         remedies.append(Remedy("If it is wrong, ask for a new file, which loads by itself"))
         remedies.append(Remedy("To go on without it", _skip_command(workflow, day, "wrong contents")))

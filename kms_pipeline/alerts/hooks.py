@@ -2,18 +2,15 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import date
 
 from kms_pipeline.alerts.diagnosis import Diagnosis, link_failures
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.topic import Topic
-from kms_pipeline.spec.workflows import Graph, digest
+from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.locks import topic_lock
-from kms_pipeline.sql.session import Session
-from kms_pipeline.state.attempts import KILLED, STOPPED
+from kms_pipeline.state.attempts import STOPPED
 from kms_pipeline.state.failed_attempts import FailedAttempt, mark_handled, unhandled_failures
 from kms_pipeline.state.migrations import migrate
 from kms_pipeline.usercode.commands import run_command, with_day
@@ -42,48 +39,13 @@ def run_on_failure(warehouse: Warehouse, graph: Graph, say: Say, warn: Say) -> i
             if others := [attempt.id for attempt in own if attempt not in causes]:
                 mark_handled(session, others, hook_ran=True)
             for attempt in causes:
-                on_failure(warehouse.project, topic, attempt, say, warn)
+                _run_commands(warehouse.project, topic, attempt, say, warn)
                 mark_handled(session, [attempt.id], hook_ran=True)
             count += len(causes)
     return count
 
 
-@dataclass(frozen=True)
-class Failure:
-    workflow: str
-    day: date
-    error: str
-    last_success: int | None
-    """The attempt at which this step had last loaded."""
-
-    @property
-    def identity(self) -> str:
-        """The same for a retry that fails in the same way."""
-        return digest([self.error, self.last_success])
-
-
-def failures_of(session: Session, topic: str, run_id: str) -> list[Failure]:
-    """Of a run that has ended. Not among them: steps that were blocked, have waited or were stopped."""
-    rows = session.rows(
-        """
-        SELECT workflow, data_date, coalesce(error, :killed),
-               (SELECT max(id) FROM etl.run_log AS good
-                WHERE (good.topic, good.workflow, good.data_date) = (bad.topic, bad.workflow, bad.data_date)
-                  AND good.success AND good.id < bad.id)
-        FROM etl.run_log AS bad
-        WHERE topic = :topic AND run_id = :run_id AND status IN ('failed', 'killed', 'running')
-          AND error IS DISTINCT FROM :stopped
-        ORDER BY id
-        """,
-        topic=topic,
-        run_id=run_id,
-        killed=KILLED,
-        stopped=STOPPED,
-    )
-    return [Failure(*row) for row in rows]
-
-
-def on_failure(project: Project, topic: Topic, failure: FailedAttempt | Failure, say: Say, warn: Say) -> None:
+def _run_commands(project: Project, topic: Topic, failure: FailedAttempt, say: Say, warn: Say) -> None:
     """A command that fails or hangs does not keep the others from running."""
     variables = {
         "KMS_TOPIC": topic.name,

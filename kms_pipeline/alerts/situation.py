@@ -1,9 +1,10 @@
 """The state of whole topics at one moment: what is open, what holds it up, and the state of each period."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime
 from functools import cached_property
 
 from kms_pipeline.alerts.alert import Alert, mark
@@ -101,7 +102,7 @@ class Situation:
         topic = cause.workflow.topic
         if topic.name not in self.planner.asked:
             marks: tuple[str, ...] = (mark(*cause.step, topic.name),)
-            blocks = _named(held_up[1:], [])
+            blocks = _named(held_up[1:], held_up[0].day, [])
             return Alert(*held_up[0].step, "blocked", cause.sentence, cause.remedies, marks, blocks)
         marks = (mark(*cause.step, "late"),) if cause.state == "late" else ()
         if cause.state == "failed":
@@ -112,7 +113,7 @@ class Situation:
         later = [
             name for name, graph in self.planner.project.graphs.items() if topic.name in graph.topic.after
         ]
-        blocks = _named([step for step in held_up if step.workflow.topic is topic], later)
+        blocks = _named([step for step in held_up if step.workflow.topic is topic], cause.day, later)
         return Alert(*cause.step, cause.state, cause.reason, cause.remedies, marks, blocks)
 
     @cached_property
@@ -157,20 +158,27 @@ def not_repeated(session: Session, project: Project, graph: Graph, first: date, 
     ran = LoadedSteps(session, graph, first=first, last=last).write_times(readers)
     if not ran:
         return []
-    calendar, since, found = graph.topic.calendar, min(ran.values()), set()
+    calendar, since = graph.topic.calendar, min(ran.values())
+    rewrites: list[tuple[date, datetime, Workflow]] = []
     for source in (graph, *(project.graphs[name] for name in graph.topic.after)):
         theirs = source.topic.calendar
-        begin = theirs.next(theirs.ended_by(calendar, calendar.previous(first)))
-        span = LoadedSteps(session, source, since=since, first=begin, last=theirs.ended_by(calendar, last))
+        span = LoadedSteps(session, source, since=since, last=theirs.ended_by(calendar, last))
         inputs = [w for w in source.values() if not w.traits.reads_source and not w.traits.only_checks]
-        for (workflow, day), at in span.write_times(inputs, rewritten=True).items():
-            period = calendar.first_after(theirs, day)
-            found |= {
-                (reader, period)
-                for reader in readers
-                if source is not graph or workflow.name in graph.upstream[reader.name]
-                if ran.get((reader, period), at) < at
-            }
+        times = span.write_times(inputs, rewritten=True)
+        rewrites += [(calendar.first_after(theirs, day), at, w) for (w, day), at in times.items()]
+    rewrites.sort(key=lambda rewrite: rewrite[0])
+    found = []
+    for reader in readers:
+        upstream = graph.upstream[reader.name]
+        read = deque(one for one in rewrites if one[2].topic is not graph.topic or one[2].name in upstream)
+        tables_changed_at = since  # A table's correction also changes what all later periods have read.
+        for day in sorted(day for workflow, day in ran if workflow is reader):
+            changed_at = tables_changed_at
+            while read and read[0][0] <= day:
+                period, at, workflow = read.popleft()
+                tables_changed_at = max(tables_changed_at, at if workflow.is_undoable else since)
+                changed_at = max(changed_at, tables_changed_at, at if period == day else since)
+            found += [(reader, day)] * (changed_at > ran[reader, day])
     return sorted(found, key=lambda step: (step[1], graph.position[step[0].name]))
 
 
@@ -193,12 +201,14 @@ def not_repeated_alerts(cells: Iterable[Diagnosis]) -> list[Alert]:
     return alerts
 
 
-def _named(steps: Sequence[Diagnosis], topics: Sequence[str]) -> str:
+def _named(steps: Sequence[Diagnosis], day: date, topics: Sequence[str]) -> str:
+    """Names the steps' workflows, and their periods unless that is only `day`."""
     names = list(dict.fromkeys(step.workflow.name for step in steps))
     text = ", ".join(names[:_MOST_NAMED] + [f"{len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED))
-    if steps and steps[-1].day > steps[0].day:
+    if steps and steps[-1].day != day:
         calendar = steps[0].workflow.topic.calendar
-        text += f" ({calendar.every}s {calendar.label(steps[0].day)} to {calendar.label(steps[-1].day)})"
+        first, last = calendar.label(steps[0].day), calendar.label(steps[-1].day)
+        text += f" of {first}" if first == last else f" ({calendar.every}s {first} to {last})"
     if topics:
         text += f"{', and ' * bool(text)}the topic{'s' * (len(topics) > 1)} {', '.join(topics)}"
     return text

@@ -32,7 +32,7 @@ def print_counts(session: Session, project: Project, report: Report) -> None:
     for workflow, metrics in _deliveries(session, project, report):
         table = f"{workflow.topic.name}/{workflow.subtopic}"
         total = totals.setdefault(table, Counter())
-        if "duplicates" not in workflow.table.model_fields_set:
+        if not {"duplicates", "sequence"} & workflow.table.model_fields_set:  # With these, they are expected.
             differing[table] += int(metrics.get("raw_duplicate_count") or 0)
         for column, keys in _COLUMNS.items():
             total[column] += sum(int(metrics.get(f"{key}_count") or 0) for key in keys)

@@ -50,10 +50,10 @@ def _suggest(folder: Path, example: Example) -> None:
     tell(f"  cd {shlex.quote(os.fspath(folder))}")
     for command, why in [
         ("kms status", "the grid of days"),
-        ("kms rejects kms/orders", "the rows that were set aside, and why"),
-        ('kms sql "select * from kms_refined.orders limit 5"', "journeys, parsed from free text"),
-        ("kms up", "Dagster on port 3000, the dashboard on 3001"),
-        (f"kms run kms --day {example.first_day}", "after you edit one of that day's files: a correction"),
+        ("kms rejects kms/orders", "the rejected rows, and why"),
+        ('kms sql "select * from kms_refined.orders limit 5"', "journeys, parsed from text"),
+        ("kms up", "Dagster on :3000, the dashboard on :3001"),
+        (f"kms run kms --day {example.first_day}", "corrects that day, once you edit its file"),
         ("kms db stop", "stops the private PostgreSQL"),
     ]:
         tell(f"  {command:52} # {why}")

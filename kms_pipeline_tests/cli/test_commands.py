@@ -176,3 +176,17 @@ def test_days_that_must_wait_are_skipped_when_their_turn_comes(trees):
     trees.kms("skip", "t/trees", "--day", f"{day(2)}..{day(3)}", "--reason", "the export was down")
     loaded(trees.run())
     assert trees.statuses("raw/trees") == ["success", "skipped", "skipped"]
+
+
+def test_on_failure_fires_from_kms_run_with_no_daemon_and_only_once(feed):
+    hook = """on_failure: [{command: [sh, -c, 'echo "$KMS_WORKFLOW" >> tickets']}]\n"""
+    feed.topic(hook + "workflows: {export: {command: ['false']}}", days=1)
+    feed.run()
+    feed.kms("run", status=1)
+    assert (feed.root / "tickets").read_text() == "export\n"
+
+
+def test_the_demo_fits_one_screen_without_the_output_of_its_workflows(feed):
+    output = feed.kms("demo", "example", "--days", 2, env={"KMS_WAREHOUSE_URL": feed.url}).output
+    assert "reporting: ran 2 days" in output and "Wrote" not in output
+    assert len(output.splitlines()) <= 35, output

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from kms_pipeline.cli import main, summary
+from kms_pipeline_tests.alerts.test_digests import deliver, table
 from kms_pipeline_tests.feed import day, loaded
 
 TREES = """
@@ -75,6 +76,23 @@ def test_the_counts_add_up_when_stage_and_raw_load_in_two_commands(feed, said):
         "t/trees 2 0 0 0 0 0 1 1 0",
     ]
     assert "t/trees 2 1 0 0 0 0 1 0" in said(loaded(feed.run_days(1, accept=True)))
+
+
+def test_a_run_says_when_duplicates_differed_unless_the_spec_expects_that(feed, said):
+    for number in (1, 2):
+        feed.deliver("trees", number, "id,name", f"{number},oak", f"{number},ash")
+    assert said(feed.run(until=1))[3].startswith("t/trees: 1 duplicate differed from the row that was kept")
+    feed.topic(TREES.replace("key: [id]", "key: [id]\n    duplicates: {keep: last}"), days=2)
+    assert "differed" not in "".join(said(feed.run()))
+
+
+def test_a_surge_in_stage_raw_and_refined_is_one_line(feed, said):
+    feed.topic("tables:\n" + table("a", "refined: {columns: {m: n}}, anomalies: {columns: false}"), days=8)
+    for number, rows in enumerate([200, 204, 196, 202, 198, 201, 199, 900], 1):
+        deliver(feed, "a", number, rows)
+    [line] = [line for line in said(loaded(feed.run())) if "expected about" in line]
+    assert line.startswith(f"t/raw/a of {day(8)}: raw_insert_count is 900, expected about 20")
+    assert line.endswith("related metrics moved")
 
 
 def test_a_query_shows_values_as_the_server_spells_them(kms):

@@ -52,8 +52,8 @@ def test_a_failed_correction_is_shown_with_its_one_cause(feed, status):
 
 
 def test_a_command_shows_as_not_repeated_from_a_correction_until_it_is_repeated(feed, status):
-    feed.topic("tables:\n" + table("a") + PUBLISH, days=3)
-    for number in (1, 2, 3):
+    feed.topic("tables:\n" + table("a", "days: [mon, tue]") + PUBLISH, days=3)
+    for number in (1, 2):
         deliver(feed, "a", number)
     loaded(feed.run())
     deliver(feed, "a", 2, 4)
@@ -62,7 +62,7 @@ def test_a_command_shows_as_not_repeated_from_a_correction_until_it_is_repeated(
     assert (code, "  publish   #  n  n\n" in text) == (0, True)
     assert f"To repeat it: kms run t --day {day(2)}..{day(3)} --only publish" in text
     loaded(feed.run_days(2, 3, only="publish", named=True))
-    assert {cell["status"] for cell in status(as_json=True)[1]} == {"success"}
+    assert {cell["status"] for cell in status(as_json=True)[1]} == {"success", "skipped"}
 
 
 def test_a_due_day_is_left_to_the_sensor_only_while_it_ticks(feed, status):

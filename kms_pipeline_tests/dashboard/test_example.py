@@ -19,7 +19,8 @@ ODD_DAYS = [STORY.bad_customer_day, STORY.negative_price_day, STORY.bad_orders_d
 @pytest.fixture(scope="module")
 def example(new_example):
     feed, hook = new_example(DAYS), Webhook()
-    (feed.root / "topics" / "reporting.yaml").unlink()
+    for topic in ("reporting", "planning"):
+        (feed.root / "topics" / f"{topic}.yaml").unlink()
     feed.write(
         "topics/kms.yaml", (feed.root / "topics" / "kms.yaml").read_text("utf-8") + f"end: {day(DAYS)}\n"
     )
@@ -111,6 +112,7 @@ def test_each_view_is_accessible_and_readable_on_a_phone_and_at_a_desk(example, 
             "#overview",
             f"#day?{bad_day}",
             "#workflow",
+            "#contents",
             "#growth",
             f"#subtopic?table=orders&{bad_day}",
         ]:
@@ -133,7 +135,7 @@ def test_the_keyboard_walks_the_grid_and_keeps_its_place(example, visit):
     page.set_viewport_size({"width": 390, "height": 300})
     page.clock.install()
     visitor.open()
-    page.get_by_role("link", name="Later →").focus()
+    page.get_by_role("link", name="Dagster ↗").focus()
     visitor.press("Tab")
     assert visitor.focused == f"kms {day(DAYS)}: loaded"
     visitor.press("Tab")

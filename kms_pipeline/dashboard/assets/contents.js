@@ -18,10 +18,12 @@ async function contentsView(summary, choices) {
     .filter((item) => item.kind === "contents" && item.subtopic === name && item.day === day);
   const column = choices.column ?? findings[0]?.column ?? columns[0];
   const { statistics } = await loadColumn(column), period = spanOf(every, { ...choices, day }, days.at(-1));
+  // What is flagged comes first, then the main measure, and last what has no band.
+  const rank = (row) => (/_(size|length|age|rows)$/.test(row.key) ? 0 : row.lists.expected ? 1 : 2);
   const rows = Object.entries(statistics).map(([key, lists]) => ({
     key, label: lists.is_share && column !== "*" ? `share that ${lists.label}` : lists.label, format: lists.is_share ? percent : rounded,
     lists, ...pointsWithin("all", days, lists).find((point) => point.day === day),
-  })).sort((a, b) => b.flagged - a.flagged || a.lists.is_share - b.lists.is_share);
+  })).sort((a, b) => b.flagged - a.flagged || rank(a) - rank(b));
   const wanted = choices.metric ?? findings.find((item) => item.column === column)?.metric;
   const shown = rows.find((row) => row.key === wanted) ?? rows[0], title = (one) => (one === "*" ? "The whole delivery" : one);
   const to = (changes) => link("contents", { topic: topic.name, table: name, column, day, metric: shown?.key, period, ...changes });
@@ -45,7 +47,7 @@ async function contentsView(summary, choices) {
         }),
         h("p.quiet", {}, `The band comes from earlier good deliveries. Click a point to compare that ${every}.`)),
       card(`${title(column)}: ${longName(every, day)} against a usual ${every}`,
-        table(["Statistic", `>This ${every}`, ">Usual", ">Usual range"], rows.map(comparison))),
+        table(["Statistic", `>This ${every}`, ">Usual", ">~Usual range"], rows.map(comparison))),
     ] : [nothing(`${title(column)} has no profile yet. Very small deliveries get none.`)]),
   ];
 }

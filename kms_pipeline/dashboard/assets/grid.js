@@ -15,7 +15,8 @@ function grid(line, topics, page) {
   const element = h(`table.grid.${line.every}`, { role: "grid", "aria-label": `Topics by ${line.every}`, onkeydown: moveInGrid },
     h("thead", {}, h("tr", {}, h("td"), headings)),
     topics.map((topic) => (isHourly ? hourRows(topic, page) : topicRows(topic, page, unfolded.get(topic.name) ?? roomy))));
-  const stops = stopsIn(element), newest = stopsIn(element.querySelector("tbody tr:has(a)") ?? element).at(-1);
+  const stops = stopsIn(element), newest = stopsIn(element.querySelector(isHourly ? "tbody:has(a)" : "tbody tr:has(a)") ?? element).at(-1);
+  if (isHourly) newest?.classList.add("newest-hour");
   (stops.find((stop) => stop.dataset.key === tabStops.get(line.route)) ?? newest)?.setAttribute("tabindex", 0);
   element.addEventListener("focusin", ({ target }) => {
     for (const stop of stopsIn(element)) stop.tabIndex = stop === target ? 0 : -1;

@@ -30,7 +30,7 @@ async function growthView(summary, choices) {
       card("Size of the tables", tables.length ? lines("bytes", "table_size_bytes") : nothing("There are no tables."))),
     card("Workflows", sortable(rows.filter((row) => row.median != null), "median", [
       ["Workflow", "name", (row) => linked(row, "runtime_seconds")],
-      [">Latest", "seconds", (row) => duration(row.seconds)],
+      [">~Latest", "seconds", (row) => duration(row.seconds)],
       [">Median", "median", (row) => duration(row.median)],
       [">~Longest", "longest", (row) => duration(row.longest)],
       [">Trend", "trend", (row) => signed(row.trend, (x) => `${Math.round(x * 100)}%`)],

@@ -65,7 +65,10 @@ function put(content, view) {
   for (const frame of all(".chart")) window.Plotly?.purge(frame);
   main.replaceChildren(...content.filter(Boolean));
   // On a narrow screen the newest periods are the ones in sight.
-  for (const box of all(".newest")) box.scrollLeft = box.scrollWidth;
+  for (const box of all(".newest")) {
+    const hour = box.querySelector(".newest-hour");
+    box.scrollLeft = hour ? hour.getBoundingClientRect().right + 4 - box.getBoundingClientRect().right : box.scrollWidth;
+  }
   for (const box of all(".scroll, .text, .rejects code")) {
     const overflows = box.scrollWidth > box.clientWidth || box.scrollHeight > box.clientHeight;
     if (overflows && !box.querySelector(FOCUSABLE)) box.tabIndex = 0;
