@@ -266,7 +266,8 @@ def _dagster_runs(feed):
     """For each run, the assets and partitions that it has materialized."""
     with dg.DagsterInstance.from_config(str(feed.root / ".kms" / "dagster")) as instance:
         runs = instance.get_runs()
-        assert all(run.is_success for run in runs)
+        # The report that was published before the correction is outdated, which a failed run of its own shows.
+        assert {run.job_name for run in runs if not run.is_success} <= {"reporting_not_loaded"}
         events = {run.run_id: instance.all_logs(run.run_id) for run in runs}
     return {
         run: frozenset(
