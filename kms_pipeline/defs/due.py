@@ -93,7 +93,11 @@ class _Tick:
     def _synchronize(self, sync: Sync, *, will_run: bool) -> None:
         """The cursor holds when the whole history was last read, and a fingerprint of what was last compared."""
         text, _, compared = (self._context.cursor or "").partition(" ")
-        read_at, now, fingerprint = int(text) if compared else 0, int(time.time()), sync.fingerprint()
+        read_at, now, fingerprint = (
+            int(text) if compared and text.isdecimal() else 0,
+            int(time.time()),
+            sync.fingerprint(),
+        )
         reads_all = now - read_at >= _READ_ALL_EVERY
         if not reads_all and fingerprint == compared:
             return

@@ -42,6 +42,7 @@ class Sync:
     ) -> None:
         self._instance, self._session, self._project, self._graph = instance, session, project, graph
         self._topic = topic = graph.topic
+        self._partitions = partitions_of(topic)
         self.newest = shown.newest_logged(session, graph) or topic.start
         self.first = max(topic.start, topic.calendar.undo_limit(self.newest, project.settings.undo_days))
         self._unshown = shown.unshown_steps(session, graph)
@@ -71,26 +72,26 @@ class Sync:
         after = datetime.fromtimestamp(max(since - _CLOCK_SLACK, 0), UTC)
         failed = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=after)
         runs = (record.dagster_run for record in self._instance.get_run_records(failed))
-        own = (run for run in runs if self._topic.name in topics_of(run, self._project))
-        return {period_of(self._topic, run.tags[PARTITION]) for run in own if PARTITION in run.tags}
+        keys = {run.tags.get(PARTITION) for run in runs if self._topic.name in topics_of(run, self._project)}
+        return {
+            period_of(self._topic, key) for key in keys if key and self._partitions.has_partition_key(key)
+        }
 
     def apply(self, older: set[date], *, seconds: float = float("inf"), only_green: bool = False) -> bool:
         """Returns whether it is complete. The `older` periods are compared too."""
-        deadline, wrong = time.monotonic() + seconds, []
+        deadline, wrong, complete = time.monotonic() + seconds, [], True
         for step, entry, status, problem in self._compare(older):
-            if time.monotonic() > deadline:
-                return False
-            if not problem:
+            if not problem and (complete := time.monotonic() < deadline):
                 self._make_green(step, entry, status)
-            elif status == Status.MATERIALIZED or problem.state in ("failed", "not_repeated"):
+            elif problem and (status == Status.MATERIALIZED or problem.state in ("failed", "not_repeated")):
                 wrong.append(problem)
         if wrong and not only_green:
             self._make_red(wrong)
-        return not (wrong and only_green)
+        return complete and not (wrong and only_green)
 
     def _compare(self, older: set[date]) -> Iterator[tuple[Step, Entry, Status | None, Diagnosis | None]]:
         """The steps whose partition may be wrong, in order, each with its reason for not being green."""
-        graph, partitions = self._graph, partitions_of(self._topic)
+        graph, partitions = self._graph, self._partitions
         periods = older | {day for _, day in (*self._unshown, *self._errors)}
         periods.update(self._topic.calendar.between(self.first, self.newest))
         keys = {day: partition_key(day) for day in sorted(periods)}
@@ -111,11 +112,12 @@ class Sync:
                 problem = diagnose_not_repeated(*step) if step in outdated else self._problem(step, entry)
                 if problem:
                     differs = status not in (Status.FAILED, Status.IN_PROGRESS)
-                elif status is None:
-                    # A period that was loaded before it is due has no partition yet, and so no status.
-                    differs = step in self._unshown or (entry.fresh and partitions.has_partition_key(key))
                 else:
-                    differs = step in self._unshown or status == Status.FAILED
+                    differs = status == Status.FAILED or (status is None and entry.fresh)
+                # A period that has run before it is due has no partition yet, so its status would never change.
+                differs = (differs and partitions.has_partition_key(key)) or (
+                    step in self._unshown and not problem
+                )
                 if differs:
                     yield step, entry, status, problem
 
@@ -131,7 +133,8 @@ class Sync:
 
     def _make_green(self, step: Step, entry: Entry, status: Status | None) -> None:
         instance, session = self._instance, self._session
-        outcome = logged_outcome(*step, entry)
+        not_due = Outcome(*step, "skipped", "the workflow is disabled, or has no such period")
+        outcome = logged_outcome(*step, entry) if entry.loaded else not_due
         instance.report_runless_asset_event(materialization(instance, session, self._project, outcome, entry))
         # A failed run has also failed the checks that it had planned.
         if entry.loaded and (status == Status.FAILED or not entry.idle):

@@ -82,6 +82,23 @@ def test_a_command_that_was_not_repeated_is_red_until_it_is_materialized_alone(f
     assert site.colours("export") == "gg"
 
 
+def test_a_day_that_has_failed_before_it_is_due_files_no_run_at_each_tick(feed, site):
+    feed.topic(f"lag: 3650\n{ORDERS}")
+    feed.deliver("orders", 1, "id,prize", "1,1")
+    assert feed.run_days(1).problems
+    for _ in range(2):
+        site.tick()
+    assert site.runs() == []
+
+
+def test_a_disabled_workflow_is_skipped_after_a_run_for_it_fails_to_launch(feed, site):
+    feed.topic("workflows: {off: {command: ['false'], enabled: false}}", days=1)
+    site.fail_to_launch(1)
+    site.tick()
+    assert site.colours("off") == "g"
+    assert site.materializations("off", 1)[0]["result"].startswith("skipped: the workflow is disabled")
+
+
 def test_an_idle_tick_compares_nothing(feed, site):
     feed.topic(ORDERS, days=2)
     deliver_orders(feed, 1, 2)
