@@ -5,7 +5,7 @@ from typing import Any
 
 from kms_pipeline.dashboard.series import by_key
 from kms_pipeline.quality.anomalies import profiled_columns
-from kms_pipeline.quality.statistics import COPIES, PREFIX, ROWS, SAME_BYTES, parse_key
+from kms_pipeline.quality.statistics import COPIES, PREFIX, ROWS, SAME_BYTES, SHARES, Statistic, parse_key
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.history import last_measured_before, read_runtimes, read_values
@@ -31,4 +31,12 @@ def read_column(session: Session, stage: Workflow, column: str, first: date) -> 
         for key in sorted(found)
         if (statistic := parse_key(stage.table, key)) and (statistic.column or WHOLE_DELIVERY) == column
     }
+    # A profile leaves out the shares that are zero, and a chart has to show them.
+    lists = {key: found[key]["value"] for key in statistics}
+    profiled = [
+        place for place in range(len(periods)) if any(own[place] is not None for own in lists.values())
+    ]
+    for key in lists.keys() & {Statistic(column, name).key for name in SHARES.keys() - {"new"}}:
+        for place in profiled:
+            lists[key][place] = lists[key][place] or 0
     return {"days": periods, "earlier": last_measured_before(session, stage, first), "statistics": statistics}

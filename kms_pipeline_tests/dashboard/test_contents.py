@@ -1,6 +1,7 @@
 """Findings about a delivery's contents, in the digest and on the pages."""
 
-from kms_pipeline_tests.alerts.test_digests import mail, night
+from kms_pipeline_tests.alerts.test_digests import deliver, mail, night, table
+from kms_pipeline_tests.dashboard.test_board import read
 from kms_pipeline_tests.dashboard.visitor import PHONE
 from kms_pipeline_tests.feed import day, loaded
 from kms_pipeline_tests.quality.shop import in_cents
@@ -41,3 +42,11 @@ def test_a_held_delivery_has_its_remedies_and_can_be_compared_with_a_usual_one(f
     loaded(feed.run_days(8, accept=True))
     night(feed)
     assert mail.subjects == [f"t {day(8)}: 1 failed"]
+
+
+def test_a_share_is_charted_as_zero_before_it_first_appears(feed):
+    feed.topic("tables:\n" + table("a"), days=2)
+    deliver(feed, "a", 1, 20)
+    deliver(feed, "a", 2, 15, *(f"{number},-1" for number in range(5)))
+    loaded(feed.run())
+    assert read(feed, "contents/t/a/n")["statistics"]["content_n_negative"]["value"] == [0, 0.25]

@@ -39,13 +39,13 @@ def test_each_calendar_has_a_grid_of_its_own_and_all_views_follow_it(feed, visit
     page = visitor.page
     assert "Everything that is due is loaded" in visitor.open()
     assert page.locator(".bar h2").all_inner_texts() == [
-        "Hours in Europe/Berlin, 2022-10-30 to 2022-10-30",
+        "Hours in Europe/Berlin, 2022-10-30",
         "Days, 2022-10-29 to 2022-10-30",
         "Weeks, 2022-10-17 to 2022-10-24",
         "Months, 2021-10 to 2022-09",
     ]
     page.get_by_role("link", name="← Earlier").last.focus()
-    assert "Months, 2021-09 to 2021-09" in visitor.press("Enter")
+    assert "Months, 2021-09\n" in visitor.press("Enter")
     visitor.click("books 2021-09: loaded")
     assert "books · Oct 2021" in visitor.click("Month after →")
 

@@ -18,7 +18,7 @@ async function overviewView(summary, choices) {
     const name = (period) => (line.every === "hour" ? period.slice(0, 10) : shortName(line.every, period));
     const unit = line.every === "hour" ? `Hours in ${line.zone}, ` : timelines.length > 1 || line.every !== "day" ? `${UNITS[line.every].name}s, ` : "";
     return card(null,
-      h("div.bar", {}, h("h2", {}, `${unit}${name(days[0])} to ${name(days.at(-1))}`),
+      h("div.bar", {}, h("h2", {}, `${unit}${[...new Set([days[0], days.at(-1)].map(name))].join(" to ")}`),
         line.pages.length > 1 && [pager("← Earlier", turn(1)), pager("Later →", turn(-1))]),
       h("div.scroll.newest", {}, grid(line, summary.topics.filter((topic) => line.topics.includes(topic.name)), pages[i])),
       i === timelines.length - 1 && h("div.legend", {}, Object.keys(STATES).map(badge)));
