@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from datetime import date
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import islice
 from math import log1p
 
 from dateutil.easter import easter  # type: ignore[import-untyped]
@@ -46,10 +47,12 @@ def plausible(history: Mapping[date, float], day: date, fit: Seasonality, ordina
     """
     effect = fit.effects.get(day.weekday(), 0.0)
 
+    @cache
     def flat(ordinal: int) -> float | None:
         other = date.fromordinal(ordinal)
         return log1p(history[other]) - fit.effects.get(other.weekday(), 0.0) if other in history else None
 
+    @cache
     def repeated(ordinal: int, shift: int = 0) -> float | None:
         before = [value for n in range(ordinal - LEVEL_DAYS, ordinal) if (value := flat(n)) is not None]
         own = flat(ordinal + shift)
@@ -59,14 +62,13 @@ def plausible(history: Mapping[date, float], day: date, fit: Seasonality, ordina
     for way in _counterparts(day):
         # A holiday on a weekend says nothing about one on a working day.
         telling = [n for n in way if day.weekday() >= SATURDAY or date.fromordinal(n).weekday() < SATURDAY]
-        years = [value for n in telling if (value := repeated(n)) is not None][:2]
+        years = list(islice((value for n in telling if (value := repeated(n)) is not None), 2))
         if len(years) == 2 and _agree(years, ordinary):
-            found += years
+            found.append(min(years, key=lambda value: abs(value - ordinary.expected)))
         if (last_year := repeated(way[0])) is not None and ordinary.flags(last_year):
             around = [repeated(way[0], shift) for shift in range(-2, 3)]
             runs = ([value for value in around[start : start + 3] if value is not None] for start in range(3))
-            if any(len(run) == 3 and _agree(run, ordinary) for run in runs):
-                found.append(last_year)
+            found += [median(run) for run in runs if len(run) == 3 and _agree(run, ordinary)]
     return found
 
 

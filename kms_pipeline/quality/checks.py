@@ -165,7 +165,9 @@ class _DayChecks:
             check.is_error |= not self._loaded
 
     def _duplicates(self, check: Check) -> None:
-        if self._workflow.traits.loads_delivery and (repeated := self._count("duplicate")):
+        # Under `sequence`, an outdated change counts as a duplicate too, and is routine.
+        is_telling = self._workflow.traits.loads_delivery and not self._workflow.table.sequence
+        if is_telling and (repeated := self._count("duplicate")):
             check.faults.insert(
                 0, f"{repeated:,} rows came with a key that another row has, with different values"
             )

@@ -145,7 +145,7 @@ def main() -> None:
         series = [real(SHARED_DATA, name)] * 3
         print(f"| {name}, {region} | {score(series, region)} |")
         print(f"| {name}, no region | {score(series)} |")
-        for sensitivity in ("low", "high"):
+        for sensitivity in ("low", "high") if "bikes" in name else ():
             print(f"| {name}, {region}, {sensitivity} | {score(series, region, sensitivity)} |")
     for name in SYNTHETIC:
         print(f"| {name} | {score([synthetic(name, 730, seed) for seed in range(5)])} |")
