@@ -8,6 +8,7 @@ from math import log1p
 
 from dateutil.easter import easter  # type: ignore[import-untyped]
 
+from kms_pipeline.quality.days_off import days_off
 from kms_pipeline.quality.seasonality import SATURDAY, Seasonality, median
 from kms_pipeline.quality.tolerance import Band
 
@@ -40,7 +41,9 @@ def days_needed(day: date) -> list[date]:
     return [date.fromordinal(n) for n in sorted(ordinals)]
 
 
-def plausible(history: Mapping[date, float], day: date, fit: Seasonality, ordinary: Band) -> list[float]:
+def plausible(
+    history: Mapping[date, float], day: date, fit: Seasonality, ordinary: Band, region: str | None
+) -> list[float]:
     """The counts that the day would have if it departed from the week before it as its counterparts did.
 
     One odd day in one year may have been an error. So two years must agree, or three days in a row.
@@ -60,13 +63,16 @@ def plausible(history: Mapping[date, float], day: date, fit: Seasonality, ordina
 
     found = []
     for way in _counterparts(day):
-        # A holiday on a weekend says nothing about one on a working day.
-        telling = [n for n in way if day.weekday() >= SATURDAY or date.fromordinal(n).weekday() < SATURDAY]
+        # A holiday on a weekend says little about one on a working day, and the other way round.
+        telling = [n for n in way if (date.fromordinal(n).weekday() < SATURDAY) == (day.weekday() < SATURDAY)]
         years = list(islice((value for n in telling if (value := repeated(n)) is not None), 2))
         if len(years) == 2 and _agree(years, ordinary):
             found.append(min(years, key=lambda value: abs(value - ordinary.expected)))
         if (last_year := repeated(way[0])) is not None and ordinary.flags(last_year):
-            around = [repeated(way[0], shift) for shift in range(-2, 3)]
+            # A known holiday explains itself, and must not make a season of the days beside it.
+            near = {shift: date.fromordinal(way[0] + shift) for shift in range(-2, 3)}
+            off = days_off(region, near[-2], near[2])
+            around = [None if other in off else repeated(way[0], shift) for shift, other in near.items()]
             runs = ([value for value in around[start : start + 3] if value is not None] for start in range(3))
             found += [median(run) for run in runs if len(run) == 3 and _agree(run, ordinary)]
     return found

@@ -82,7 +82,7 @@ def daily_band(
     elif off and days_off.is_near(day, off):
         plausible += [(ordinary + value) / 2 for value in _holiday_values(past, off, fit)]
     if next(iter(history)) < oldest:
-        plausible += anniversaries.plausible(history, day, fit, tolerance.band(spread, ordinary))
+        plausible += anniversaries.plausible(history, day, fit, tolerance.band(spread, ordinary), region)
     return tolerance.band(spread, expected, plausible)
 
 
