@@ -5,6 +5,9 @@ import sys
 
 from benchmarks.bench import Bench, query
 from benchmarks.measures import MEASURES
+from benchmarks.profiling import profiling
+
+MEASURES["profiling"] = profiling
 
 names = sys.argv[1:] or list(MEASURES)
 if not set(names) <= MEASURES.keys():

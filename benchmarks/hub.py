@@ -23,6 +23,7 @@ from kms_pipeline.hub.pull import pull
 from kms_pipeline.spec.project import Project, load_project
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session
+from kms_pipeline.state.hub_instance import forget_instances
 from kms_pipeline.state.migrations import migrate
 
 DAY = date(2022, 11, 1)
@@ -102,6 +103,7 @@ class Site:
         with tempfile.TemporaryDirectory(dir=self.folder) as archive:
             project = self.project(name, {"archive": archive}, f'source: {{hub: "{url}", instance: {name}}}')
             stage = project.table(f"shop/{table}")
+            forget_instances(session)  # One database stands in for the warehouses of all instances.
             pull(project, session, stage, DAY)
             with batches_of(project, stage) as batches:
                 batches.report(DAY, "benchmark", {}, loaded=True)

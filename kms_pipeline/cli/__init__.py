@@ -13,6 +13,7 @@ from kms_pipeline.cli import (
     adoption,
     backtest,
     database,
+    dbt,
     demo,
     drafting,
     hub,
@@ -53,7 +54,20 @@ def _choose_project(
         os.environ["KMS_PROJECT"] = str(project.resolve())
 
 
-for _commands in (demo, drafting, loading, adoption, up, validate, reading, report, backtest, database, hub):
+for _commands in (
+    demo,
+    drafting,
+    loading,
+    adoption,
+    up,
+    validate,
+    reading,
+    report,
+    backtest,
+    dbt,
+    database,
+    hub,
+):
     app.add_typer(_commands.app)
 
 

@@ -23,6 +23,7 @@ from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import Step, newest_loaded
+from kms_pipeline.tables.dependent_views import foresee
 from kms_pipeline.tables.renames import pending_renames
 from kms_pipeline.tables.shapes import ShapeError, pending_changes
 
@@ -50,6 +51,12 @@ def show_plan(
         if sql.startswith("ALTER")
     ]
     mismatches = [str(ShapeError(raw, change.problems)) for raw, change in changes.items() if change.problems]
+    views = [
+        view
+        for raw, change in changes.items()
+        if not change.problems
+        for view in foresee(session, project.graphs[raw.topic.name], raw, change.statements)
+    ]
     if as_json:
         print_json(
             {
@@ -58,6 +65,7 @@ def show_plan(
                 "refused": [_record(diagnose(outcome)) for outcome in refused],
                 "ddl": ddl,
                 "misfits": mismatches,
+                "views": views,
             }
         )
         return
@@ -84,6 +92,8 @@ def show_plan(
         tell("Before the next load:")
         for sql in ddl:
             tell(f"  {sql};")
+    for view in views:
+        tell(str(view["message"]), "red" if view["blocks"] else "yellow")
 
 
 def _foretold(

@@ -9,6 +9,7 @@ from kms_pipeline.alerts.situation import Situation
 from kms_pipeline.cli import dry_runs, summary
 from kms_pipeline.cli.execution import DagsterRunner, progress_bar, show_in_dagster
 from kms_pipeline.cli.words import spans, tell
+from kms_pipeline.hub.membership import check_instance
 from kms_pipeline.planning.completion import checked
 from kms_pipeline.planning.dry_run import DryRun
 from kms_pipeline.planning.planner import Planner, always
@@ -152,6 +153,8 @@ def _opened(project: Project, resumed: Sequence[Graph]) -> Warehouse:
     warehouse = Warehouse(project)
     with warehouse.session() as session:
         migrate(session)
+        for graph in project.graphs.values():
+            check_instance(session, project, graph)
         for graph in resumed:
             set_paused(session, graph.topic.name, False)
     return warehouse

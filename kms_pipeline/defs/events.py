@@ -95,6 +95,6 @@ def evaluations(
             check.numbers,
             target,
             dg.AssetCheckSeverity.ERROR if check.is_error else dg.AssetCheckSeverity.WARN,
-            "; ".join(check.faults) or None,
+            "; ".join(check.problems) or None,
             partition=partition_key(day),
         )

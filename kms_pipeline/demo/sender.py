@@ -60,15 +60,16 @@ class Sender:
         movers = random.sample(self._joiners(story.first_day), moves) if day > story.first_day else []
         for customer in [*sorted(movers), *self._joiners(day)]:
             person = Random(customer)
-            address = (
-                f"{random.choice(wording.STREETS)} {random.randint(1, 120)}",
-                random.choice(wording.CITIES),
-            )
+            name = f"{person.choice(wording.GIVEN_NAMES)} {person.choice(wording.SURNAMES)}"
+            street = f"{random.choice(wording.STREETS)} {random.randint(1, 120)}"
+            if day == story.surge_day:
+                name, street = street, name
             yield [
                 str(customer),
-                f"{person.choice(wording.GIVEN_NAMES)} {person.choice(wording.SURNAMES)}",
+                name,
                 _day(story.first_day - timedelta(days=person.randint(18 * 365, 85 * 365))),
-                *(reversed(address) if day == story.surge_day else address),
+                street,
+                random.choice(wording.CITIES),
                 _moment(day, random),
             ]
         if day == story.bad_customer_day:

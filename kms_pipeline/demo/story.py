@@ -75,7 +75,7 @@ class Story:
             Event(
                 self.surge_day,
                 "customers",
-                f"a surge of {SURGE_UPDATES} updates, with street and city swapped, is flagged",
+                f"a surge of {SURGE_UPDATES} updates, with name and street swapped, is flagged",
             ),
         ]
 

@@ -37,14 +37,14 @@ _RAW_DISPOSITIONS = ("insert", "update", "unchanged", "duplicate", "filter", "re
 @dataclass
 class Check:
     name: str
-    faults: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
     is_error: bool = False
     """Otherwise a failure is a warning."""
     numbers: dict[str, float] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:
-        return not self.faults
+        return not self.problems
 
 
 def check_names(workflow: Workflow) -> list[str]:
@@ -125,7 +125,7 @@ class _DayChecks:
         if (value := self._metrics.get(key)) is not None:
             check.numbers[key] = value
         if key in self._breaches:
-            check.faults.append(self._breaches[key])
+            check.problems.append(self._breaches[key])
             check.is_error |= self._workflow.expect[key].severity == "error"
         if key not in own_metric_keys(self._workflow, self._metrics):
             self._compare(check, key)
@@ -140,13 +140,13 @@ class _DayChecks:
             check.numbers[ROWS] = rows
         for finding in explain(self._workflow, self._day, self._scores):
             self._show(check, finding.keys[0])
-            check.faults.append(finding.text)
+            check.problems.append(finding.text)
 
     def _compare(self, check: Check, key: str) -> None:
         if band := self._scores.get(key):
             self._show(check, key)
             if band.flagged:
-                check.faults.append(describe(key, band.value, band.expected, band.low, band.high))
+                check.problems.append(describe(key, band.value, band.expected, band.low, band.high))
 
     def _show(self, check: Check, key: str) -> None:
         band = self._scores[key]
@@ -159,7 +159,7 @@ class _DayChecks:
     def _rejects(self, check: Check) -> None:
         if rejected := self._count("reject"):
             table = f"{self._graph.topic.name}/{self._workflow.subtopic}"
-            check.faults.insert(
+            check.problems.insert(
                 0, f"Rows set aside: {rejected:,}. See: kms rejects {table} --day {self._day}"
             )
             check.is_error |= not self._loaded
@@ -168,7 +168,7 @@ class _DayChecks:
         # Under `sequence`, an outdated change counts as a duplicate too, and is routine.
         is_telling = self._workflow.traits.loads_delivery and not self._workflow.table.sequence
         if is_telling and (repeated := self._count("duplicate")):
-            check.faults.insert(
+            check.problems.insert(
                 0, f"{repeated:,} rows came with a key that another row has, with different values"
             )
         key = listed(self._workflow.table.key)
@@ -178,7 +178,7 @@ class _DayChecks:
             )
             check.numbers["keys_twice_in_table"] = twice
             if twice:
-                check.faults.append(f"{twice:,} keys stand twice in the table")
+                check.problems.append(f"{twice:,} keys stand twice in the table")
                 check.is_error = True
 
     def _row_balance(self, check: Check) -> None:
@@ -188,7 +188,7 @@ class _DayChecks:
             return
         check.numbers |= {"before": before, "inserts": inserts, "deletes": deletes, "after": after}
         if after != before + inserts - deletes:
-            check.faults.append(imbalance(before, inserts, deletes, after))
+            check.problems.append(imbalance(before, inserts, deletes, after))
         if self._workflow.traits.loads_delivery and self._entry.fresh:
             self._balance_with_stage(check)
         if self._columns:
@@ -201,7 +201,7 @@ class _DayChecks:
                 )
             check.numbers["rows_now"] = now
             if now != logged:
-                check.faults.append(f"the table has {now:,} rows now, and the log says {logged:,}")
+                check.problems.append(f"the table has {now:,} rows now, and the log says {logged:,}")
 
     def _balance_with_stage(self, check: Check) -> None:
         stage = read_metrics(self._session, self._graph.layer("stage", self._workflow), self._day)
@@ -211,16 +211,18 @@ class _DayChecks:
         placed = sum(map(self._count, _RAW_DISPOSITIONS))
         check.numbers |= {"read": read, "staged": staged}
         if read != staged + sum(dropped):
-            check.faults.append(f"{read:,} rows were read, and stage accounts for {staged + sum(dropped):,}")
+            check.problems.append(
+                f"{read:,} rows were read, and stage accounts for {staged + sum(dropped):,}"
+            )
         if staged != placed:
-            check.faults.append(f"{staged:,} rows were staged, and raw accounts for {placed:,}")
+            check.problems.append(f"{staged:,} rows were staged, and raw accounts for {placed:,}")
 
     def _rules(self, check: Check) -> None:
         check.numbers |= dict.fromkeys(self._workflow.rules, 0)
         broken = read_broken_rules(self._session, self._workflow, self._day, loaded=self._loaded)
         for rule, severity, count, examples in broken:
             check.numbers[rule] = count
-            check.faults.append(
+            check.problems.append(
                 f"{rule}: {count:,} findings, such as {', '.join(str(key)[:80] for key in examples)}"
             )
             check.is_error |= severity == "error"

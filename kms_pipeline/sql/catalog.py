@@ -37,6 +37,25 @@ class Changes:
     """Differences that keep the table from loading."""
 
 
+class Retyping(str):
+    """A statement for which users' views on this column, or on the whole table, may be created again."""
+
+    relation: Relation
+    column: str | None
+
+    @classmethod
+    def of(cls, relation: Relation, column: str | None, statement: str) -> "Retyping":
+        marked = cls(statement)
+        marked.relation, marked.column = relation, column
+        return marked
+
+
+def retyping(relation: Relation, column: str, type_: str, using: str = "") -> Retyping:
+    return Retyping.of(
+        relation, column, f"ALTER TABLE {relation} ALTER COLUMN {quote(column)} TYPE {type_}{using}"
+    )
+
+
 def stored_columns(session: Session, relation: Relation | str) -> Columns:
     """Empty if there is no such table."""
     return dict(
@@ -109,7 +128,7 @@ def extend(layout: Layout, stored: Columns, fills: Mapping[str, str], *, derived
         elif wanted == stored[name] or (derived and holds(stored[name], wanted)):
             continue
         elif holds(wanted, stored[name]):
-            changes.statements.append(f"{alter} ALTER COLUMN {quote(name)} TYPE {wanted}")
+            changes.statements.append(retyping(layout.relation, name, wanted))
         else:
             changes.problems.append(f"'{name}' is stored as {stored[name]} and would become {wanted}")
     return changes
@@ -130,7 +149,9 @@ def reshape(session: Session, layout: Layout) -> list[str]:
         if name not in stored:
             statements.append(f"{alter} ADD COLUMN {_definitions({name: wanted})}")
         elif wanted != stored[name]:
-            statements.append(f"{alter} ALTER COLUMN {quote(name)} TYPE {wanted} USING NULL")
+            # Under any type but a wider one, a view might come to mean something else.
+            statement = retyping(layout.relation, name, wanted, " USING NULL")
+            statements.append(statement if holds(wanted, stored[name]) else str(statement))
     if rekey and layout.key:
         statements.append(f"{alter} ADD PRIMARY KEY ({listed(layout.key)})")
     return [*statements, *(_lookups(layout).values() if statements else missing_lookups(session, layout))]

@@ -10,6 +10,7 @@ from kms_pipeline.sql.catalog import (
     missing_lookups,
     primary_key,
     reshape,
+    retyping,
     stored_columns,
 )
 from kms_pipeline.sql.layouts import derived_layouts, main_table
@@ -36,13 +37,7 @@ def fit_derived(session: Session, workflow: Workflow, columns: Columns) -> None:
         if not holds(stored[0].get(name, type_), type_) and not _has_rows(
             session, existing, f"{quote(name)} IS NOT NULL"
         ):
-            apply(
-                session,
-                [
-                    f"ALTER TABLE {one.relation} ALTER {quote(name)} TYPE {type_} USING NULL"
-                    for one in existing
-                ],
-            )
+            apply(session, [retyping(one.relation, name, type_, " USING NULL") for one in existing])
             stored = [found and found | {name: type_} for found in stored]
     changes = [extend(new, found, {}, derived=True) for new, found in zip(layouts, stored, strict=True)]
     if changes[0].problems:

@@ -9,11 +9,20 @@ from kms_pipeline.spec.calendar import Hour, first_day
 from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.relations import Relation, Relations
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.sql.catalog import Changes, create, extend, missing_lookups, reshape, stored_columns
+from kms_pipeline.sql.catalog import (
+    Changes,
+    Retyping,
+    create,
+    extend,
+    missing_lookups,
+    reshape,
+    stored_columns,
+)
 from kms_pipeline.sql.layouts import IS_REAL, number_layouts, raw_layouts, stage_layouts
 from kms_pipeline.sql.session import LockedError, Session, StatementError
 from kms_pipeline.state import shapes as stored
 from kms_pipeline.state.log import newest_loaded
+from kms_pipeline.tables.dependent_views import set_aside
 from kms_pipeline.tables.numbers import remapping
 from kms_pipeline.tables.user_objects import take_out
 
@@ -131,7 +140,8 @@ def apply(session: Session, statements: list[str]) -> None:
         try:
             with session.transaction():
                 session.run(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
-                session.run(";\n".join(statements))
+                with set_aside(session, statements):
+                    session.run(";\n".join(statements))
                 session.run("SET LOCAL lock_timeout = 0")
             return
         except LockedError:
@@ -262,5 +272,7 @@ def _joins_too_late(session: Session, raw: Workflow, undo_days: int) -> str | No
 
 def _restage(session: Session, raw: Workflow) -> list[str]:
     layouts = [new for new in stage_layouts(raw) if stored_columns(session, new.relation) != new.columns]
-    statements = [sql for new in layouts for sql in (f"DROP TABLE IF EXISTS {new.relation}", *create(new))]
+    statements: list[str] = []
+    for new in layouts:
+        statements += [Retyping.of(new.relation, None, f"DROP TABLE IF EXISTS {new.relation}"), *create(new)]
     return [*statements, stored.forgetting_staged(raw)] if statements else []

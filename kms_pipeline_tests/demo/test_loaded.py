@@ -37,7 +37,7 @@ def test_only_the_surge_is_an_anomaly(kms):
 def test_the_swapped_columns_are_the_only_finding_about_contents(kms):
     with kms.warehouse.session() as session:
         [finding] = read_findings(session, kms.graph("kms"))
-    assert (finding.period, finding.text) == (STORY.surge_day, "street and city look swapped")
+    assert (finding.period, finding.text) == (STORY.surge_day, "name and street look swapped")
 
 
 def test_the_planted_rows_are_the_only_rejects_and_findings(kms):

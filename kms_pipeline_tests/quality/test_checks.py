@@ -16,7 +16,7 @@ def failing(feed, number, **options):
     graph = feed.graph()
     with feed.warehouse.session() as session:
         return {
-            (workflow.name, check.name): " ".join(check.faults)
+            (workflow.name, check.name): " ".join(check.problems)
             for workflow in graph.values()
             for check in run_checks(session, graph, workflow, day(number), **options)
             if not check.passed

@@ -29,7 +29,7 @@ def found(feed):
 def failing(feed, workflow, number):
     with feed.warehouse.session() as session:
         checks = run_checks(session, feed.graph(), feed.graph()[workflow], day(number))
-    return {check.name: check.faults for check in checks if not check.passed}
+    return {check.name: check.problems for check in checks if not check.passed}
 
 
 def rows_in_raw(feed):
