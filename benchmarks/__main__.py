@@ -3,11 +3,27 @@
 import os
 import sys
 
+from benchmarks import erasure, formats, idle_hours, measures, profiling, star
 from benchmarks.bench import Bench, query
-from benchmarks.measures import MEASURES
-from benchmarks.profiling import profiling
 
-MEASURES["profiling"] = profiling
+MEASURES = {
+    measure.__name__: measure
+    for measure in (
+        measures.large_day,
+        measures.small_day,
+        measures.growth,
+        measures.bad_rows,
+        measures.correction,
+        measures.idleness,
+        measures.imports,
+        idle_hours.idle_hours,
+        formats.fixed_width,
+        formats.documents,
+        star.back_dated,
+        profiling.profiling,
+        erasure.erased_keys,
+    )
+}
 
 names = sys.argv[1:] or list(MEASURES)
 if not set(names) <= MEASURES.keys():

@@ -96,6 +96,3 @@ def documents(bench, size=1000 * MILLION):
         kms.file(0).unlink()
         figures = f"{cost.megabytes:.0f} MB, in {cost.seconds:.0f} s"
         yield f"Peak memory for {megabytes:,.0f} MB of {kind}", "under 600 MB", figures, cost.megabytes < 600
-
-
-MEASURES = {measure.__name__: measure for measure in (fixed_width, documents)}

@@ -5,10 +5,10 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from statistics import median
 
+from benchmarks.measures import ratio
+
 
 def idle_hours(bench):
-    from benchmarks.measures import ratio  # That module lists this measure.
-
     week, year = (_tick_seconds(bench, days) for days in (7, 365))
     yield ratio("An idle sensor tick, a year of hours against a week", year, week, 2)
 

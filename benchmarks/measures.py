@@ -177,9 +177,3 @@ def _import_log(folder, command):
     return subprocess.run(
         [sys.executable, "-X", "importtime", KMS, command], cwd=folder, capture_output=True, text=True
     ).stderr
-
-
-MEASURES = {
-    measure.__name__: measure
-    for measure in (large_day, small_day, growth, bad_rows, correction, idleness, imports)
-}

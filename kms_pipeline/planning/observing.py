@@ -5,6 +5,7 @@ The caller says how bytes are read, so that a run can archive them while a dry r
 
 import operator
 import posixpath
+from kms_pipeline.state.shapes import newest_of_topic
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, date, datetime
@@ -71,7 +72,10 @@ def changed_sources(
     for source in sources:
         last = newest.get(source.stage, source.stage.start)
         first = calendar.undo_limit(last, project.settings.undo_days)
-        spans[source.stage] = max(first, calendar.previous(last, most)) if most else first, date.max
+        if most:
+            reached = newest_of_topic(session, graph.topic, source.stage.name) or last
+            first = max(first, calendar.previous(reached, most))
+        spans[source.stage] = first, date.max
         if source.is_overwritten(last) or source.is_overwritten(calendar.previous(last)):
             spans[graph.layer("raw", source.stage)] = spans[source.stage]
     log, now = reader.spans(session, spans), datetime.now(UTC)

@@ -65,10 +65,15 @@ def newest_ever_loaded(session: Session, workflow: Workflow) -> date | None:
     return workflow.topic.calendar.period(*rows[0]) if rows else None
 
 
-def newest_of_topic(session: Session, topic: Topic) -> date | None:
-    """The newest period that any workflow of the topic has loaded."""
+def newest_of_topic(session: Session, topic: Topic, workflow: str | None = None) -> date | None:
+    """The newest period that any workflow of the topic, or this one, has done. Idle periods count."""
     rows = session.rows(
-        f"SELECT data_date, hour FROM etl.etl_log WHERE topic = :topic AND success {NEWEST}", topic=topic.name
+        f"""
+        SELECT data_date, hour FROM etl.etl_log
+        WHERE topic = :topic AND workflow = coalesce(:workflow, workflow) AND success {NEWEST}
+        """,
+        topic=topic.name,
+        workflow=workflow,
     )
     return topic.calendar.period(*rows[0]) if rows else None
 

@@ -262,7 +262,9 @@ def _incompatible(old: Shape, new: Shape) -> list[str]:
 
 def _joins_too_late(session: Session, raw: Workflow, undo_days: int) -> str | None:
     newest, calendar = stored.newest_of_topic(session, raw.topic), raw.topic.calendar
-    if not raw.enabled or not newest or raw.start >= (earliest := calendar.undo_limit(newest, undo_days)):
+    # A table that has had no delivery yet has kept up with its topic through idle periods.
+    reached = stored.newest_of_topic(session, raw.topic, raw.name) or raw.start
+    if not raw.enabled or not newest or reached >= (earliest := calendar.undo_limit(newest, undo_days)):
         return None
     return (
         f"it joins a topic that is loaded up to {calendar.label(newest)}, so without a rebuild "

@@ -168,3 +168,13 @@ def test_readers_may_read_their_parts_and_later_tables_and_nothing_else(feed, on
     feed.settings(f"readers: {{{role}: [rejects]}}")
     feed.run_days(2)
     assert readable() == ["etl.rejects"]
+
+
+def test_a_table_without_deliveries_has_kept_up_with_its_topic(feed):
+    feed.settings("undo_days: 0")
+    spec(feed, more=", birds: {file: 'birds_{date}.csv', days: any, columns: {tree: integer}}", days=3)
+    for number in (1, 2, 3):
+        feed.deliver("trees", number, "id,name", f"{number},oak")
+    feed.deliver("birds", 3, "tree", "1")
+    loaded(feed.run())
+    assert feed.rows("SELECT tree FROM t_raw.birds") == [(1,)]
