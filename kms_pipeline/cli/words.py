@@ -67,10 +67,6 @@ def spans(days: Iterable[date], calendar: Calendar | None = None) -> str:
     return ", ".join(shown if len(shown) <= 8 else [*shown[:6], f"... ({len(shown) - 7} more)", shown[-1]])
 
 
-def whole_span(days: Sequence[date]) -> str:
-    return str(days[0]) if len(days) == 1 else f"{min(days)}..{max(days)}"
-
-
 def path_of(workflow: Workflow) -> str:
     return f"{workflow.topic.name}/{workflow.name}"
 

@@ -5,7 +5,6 @@ The caller says how bytes are read, so that a run can archive them while a dry r
 
 import operator
 import posixpath
-from kms_pipeline.state.shapes import newest_of_topic
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, date, datetime
@@ -22,6 +21,7 @@ from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import Entry, Step
+from kms_pipeline.state.shapes import newest_of_topic
 from kms_pipeline.state.versions import InputVersion, SourceState
 from kms_pipeline.storage.listing import Listing, settled
 

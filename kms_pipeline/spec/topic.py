@@ -39,12 +39,6 @@ from kms_pipeline.spec.table import Table
 
 ONE_DAY = timedelta(days=1)
 
-
-def days_between(first: date, last: date) -> list[date]:
-    """Both ends are inclusive."""
-    return [first + timedelta(days=n) for n in range((last - first).days + 1)]
-
-
 # The `strftime` codes that tell each period from the next, the shortest period first.
 _SPELLED_BY = {
     "hour": "HIcXTs",
@@ -164,10 +158,6 @@ class Topic(Options):
             return day.weekday() > 4 or bool(self.holidays and first_day(day) in _holidays(self.holidays))
         return "any" not in table.days and WEEKDAYS[day.weekday()] not in table.days
 
-    def window(self, day: date) -> tuple[datetime, datetime]:
-        """The day's first moment (inclusive) and the next day's (exclusive), in the topic's zone."""
-        return self.calendar.window(day)
-
     @property
     def remarks(self) -> list[str]:
         """Warnings about file names that change less often than the topic's periods do."""
@@ -221,11 +211,6 @@ class Topic(Options):
             for name, other in self.tables.items()
             if any(r.table == table and r.unknown == "embryo" for r in other.references.values())
         ]
-
-    def referring_columns(self, table: str, column: str) -> dict[str, str]:
-        """For a reference within this topic: each key column of its table, with the column that holds its value."""
-        reference = self.tables[table].references[column]
-        return reference.pairs(column, self.tables[reference.table].key)
 
     @field_validator("start", "end")
     @classmethod

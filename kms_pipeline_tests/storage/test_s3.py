@@ -9,7 +9,6 @@ import pytest
 
 from kms_pipeline.sources.kinds import source_of
 from kms_pipeline.spec.errors import KmsError, TransientError
-from kms_pipeline.spec.topic import days_between
 from kms_pipeline_tests.storage.relay import Relay
 from kms_pipeline_tests.storage.shop import D1, D2, Shop
 
@@ -81,7 +80,7 @@ def test_files_are_found_as_soon_as_they_come_and_are_archived(s3, tmp_path):
 
 @pytest.mark.parametrize("layout", ["o_%Y%m%d_1.csv", "%Y/%m/%d/o_1.csv", "o_%d%m%Y_1.csv"])
 def test_three_years_of_files_are_all_found_and_recent_days_cost_one_request(s3, tmp_path, layout):
-    days = days_between(D1 - timedelta(days=1100), D1)
+    days = [D1 + timedelta(days=n) for n in range(-1100, 1)]
     for day in days:
         s3.send(day.strftime(layout))
     shop = Shop(tmp_path, source=s3.url(), file=f"{{date:{layout.removesuffix('_1.csv')}}}*.csv")

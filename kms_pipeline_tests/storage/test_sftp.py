@@ -8,7 +8,6 @@ from datetime import timedelta
 import pytest
 
 from kms_pipeline.spec.errors import KmsError, TransientError
-from kms_pipeline.spec.topic import days_between
 from kms_pipeline_tests.storage.relay import Relay
 from kms_pipeline_tests.storage.shop import D1, Shop
 
@@ -96,7 +95,10 @@ def test_a_file_arrives_whole_however_little_the_server_sends_at_once(sftp, tmp_
 
 @pytest.mark.parametrize(("pattern", "listings"), [("o_{date}.csv", 0), ("o_{date}*.csv", 1)])
 def test_three_years_of_files_are_found_with_at_most_one_listing(sftp, tmp_path, pattern, listings):
-    shop, days = Shop(tmp_path, source=sftp.url(), file=pattern), days_between(D1 - timedelta(days=1100), D1)
+    shop, days = (
+        Shop(tmp_path, source=sftp.url(), file=pattern),
+        [D1 + timedelta(days=n) for n in range(-1100, 1)],
+    )
     for day in days[:-1]:
         shop.send(f"o_{day}.csv")
     assert [len(listing.files) for listing in shop.find(days).values()] == [1] * 1100 + [0]
