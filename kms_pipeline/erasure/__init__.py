@@ -1,0 +1,1 @@
+"""Removes a person's rows from the archive, the warehouse and the logs."""

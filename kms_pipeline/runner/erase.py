@@ -1,0 +1,135 @@
+"""Executes an erasure: first the warehouse, then the archive, and then a rebuild that makes all counts add up.
+
+Each part can be done again, so the same command finishes an erasure that was killed.
+"""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack
+from datetime import date
+
+from kms_pipeline.erasure.erasing import Erased, erase_in_archive, erase_in_warehouse, out_of_reach
+from kms_pipeline.erasure.files import clear_arrivals
+from kms_pipeline.erasure.finding import Findings, erased_along
+from kms_pipeline.erasure.hub import HubRows
+from kms_pipeline.erasure.rows import tables_holding
+from kms_pipeline.parse.keys import Key
+from kms_pipeline.planning.sequence import Group
+from kms_pipeline.runner.prepare import follow_spec, holding_topic
+from kms_pipeline.runner.repair import lost_in_rebuild, rebuild
+from kms_pipeline.spec.errors import UsageError
+from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.reads import mentioned, statements
+from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.erasures import name_of, set_finished
+from kms_pipeline.state.log import read_log
+from kms_pipeline.state.migrations import migrate
+from kms_pipeline.steps.base import Listener
+from kms_pipeline.tables.erased import target_of
+
+
+def erase(
+    warehouse: Warehouse, stage: Workflow, keys: list[Key], listener: Listener, *, dry_run: bool = False
+) -> Erased:
+    project, erased, keep = warehouse.project, Erased(), not dry_run
+    stages = erased_along(project, stage)
+    groups = dict(_groups_reading(project, stages))
+    with warehouse.session() as session:
+        migrate(session)
+        with ExitStack() as held:
+            for topic in groups if keep else ():
+                held.enter_context(holding_topic(warehouse, project.graph(topic), listener))
+                _check_shapes(session, project, project.graph(topic), stages)
+            for loss in lost_in_rebuild(session, [group for own in groups.values() for group in own]):
+                raise UsageError(
+                    f"Nothing was erased. An erasure ends in a rebuild, in which {loss}. "
+                    "Change the spec back, or run 'kms rebuild' first."
+                )
+            for one in stages if keep else ():
+                # Each file counts as checked afterwards, so none may be left that holds an earlier key.
+                for warning in clear_arrivals(session, project, one, None):
+                    erased.out_of_reach += [warning] if isinstance(warning, str) else []
+            hub = held.enter_context(HubRows(project))
+            findings = Findings(session, project, stage, keys, listener.progress, hub.select)
+            was_killed = any(findings.unfinished.values())
+            erase_in_warehouse(session, project, findings, erased, keep=keep)
+            is_loaded = bool(erased.rows) or any(
+                f.used_by for t in findings.tables.values() for f in t.naming
+            )
+            hub.erase(findings, erased, keep=keep)
+            erase_in_archive(session, project, findings, erased, keep=keep)
+        for topic, own in groups.items() if is_loaded or was_killed else ():
+            _reload(session, warehouse, project.graph(topic), own, erased, listener if keep else None)
+        if keep and not erased.problems:
+            for name in map(name_of, stages):
+                set_finished(session, name, findings.key_set(name).hashes, finished=True)
+            _vacuum(session, findings)
+            erased.out_of_reach += [
+                f"{table} holds one of the erased values in a row that was not erased."
+                for table in tables_holding(session, project, findings.values)
+            ]
+    erased.out_of_reach += out_of_reach(project, findings)
+    return erased
+
+
+def _check_shapes(session: Session, project: Project, graph: Graph, stages: list[Workflow]) -> None:
+    """The stored key has to be the spec's, or other rows than the wanted ones would be found."""
+    tables = [stage.subtopic for stage in stages if stage.topic is graph.topic]
+    for error in follow_spec(session, project, graph, tables).values():
+        raise UsageError(f"Nothing was erased, because a table does not fit its spec. {error}")
+
+
+def _groups_reading(project: Project, stages: list[Workflow]) -> Iterator[tuple[str, list[Group]]]:
+    """By topic, in the order of loading: the tables' own groups, and those that reference or read one of them."""
+    changed: set[tuple[str, str]] = set()
+    for name, graph in project.graphs.items():
+        members = [graph.layer("raw", stage) for stage in stages if stage.topic is graph.topic]
+        members += [w for w in graph.values() if any(_raw(target_of(link)) in changed for link in w.links)]
+        for reader, sql in statements(graph.topic):
+            writers = {
+                (table.topic, table.writer(project.graphs[table.topic].topic))
+                for table in mentioned(sql)
+                if table.topic in project.graphs
+            }
+            members += [graph[reader]] if writers & changed and graph[reader].is_undoable else []
+        if groups := list[Group](dict.fromkeys(map(graph.group, members))):
+            changed |= {(name, workflow.name) for group in groups for workflow in group}
+            yield name, groups
+
+
+def _raw(table: tuple[str, str]) -> tuple[str, str]:
+    return table[0], f"raw/{table[1]}"
+
+
+def _reload(
+    session: Session,
+    warehouse: Warehouse,
+    graph: Graph,
+    groups: list[Group],
+    erased: Erased,
+    listener: Listener | None,
+) -> None:
+    """Without a listener it only says what it would do. A period that has failed or is missing stays so."""
+    members = [workflow for group in groups for workflow in group]
+    stages = [graph.layer("stage", workflow) for workflow in members if workflow.traits.loads_delivery]
+    loaded = {
+        step
+        for step, entry in read_log(session, [*members, *stages], date.min).entries.items()
+        if entry.loaded
+    }
+    groups = [group for group in groups if any(workflow in group for workflow, _ in loaded)]
+    if listener and groups:
+        report = rebuild(warehouse, graph, groups, str(uuid.uuid4()), listener, among=frozenset(loaded))
+        erased.problems += [
+            f"{graph.topic.name}/{o.workflow.name} of {o.day}: {o.message}" for o in report.problems[:1]
+        ]
+    erased.reloaded += [f"{graph.topic.name}/{workflow.name}" for group in groups for workflow in group]
+
+
+def _vacuum(session: Session, findings: Findings) -> None:
+    """Deleted rows stay in a table's pages until a vacuum, and in its statistics until they are renewed."""
+    for stage in findings.tables:
+        for relation, _ in findings.rows_of(stage).relations():
+            session.run(f"VACUUM (ANALYZE) {relation}")
