@@ -19,11 +19,12 @@ _COLUMNS = {
     "duplicate": ("stage_duplicate", "raw_duplicate"),
     "filtered": ("raw_filter",),
     "rejected": ("stage_reject", "raw_reject"),
+    "erased": ("stage_erased",),
     "tombstones": ("raw_tombstone",),
     "only staged": ("only_staged",),
     "deleted": ("raw_delete",),
 }
-_RARE = ("tombstones", "only staged")
+_RARE = ("erased", "tombstones", "only staged")
 
 
 def print_counts(session: Session, project: Project, report: Report) -> None:

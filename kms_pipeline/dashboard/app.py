@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from kms_pipeline.dashboard.board import Board
 from kms_pipeline.dashboard.monitoring import metrics_text, read_health
 from kms_pipeline.dashboard.page import as_json, live_page, plotly_script
+from kms_pipeline.dashboard.trace import trace_route
 from kms_pipeline.spec.errors import KmsError, UsageError
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.state.ticks import GRACE_SECONDS
@@ -74,7 +75,7 @@ def create_app(
         "/metrics": metrics,
     }
     return Starlette(
-        routes=[Route(path, answer) for path, answer in routes.items()],
+        routes=[Route(path, answer) for path, answer in routes.items()] + [trace_route(warehouse, _HEADERS)],
         middleware=[Middleware(_by_local_names_only)],
     )
 

@@ -10,6 +10,7 @@ from kms_pipeline.dashboard.days import read_days
 from kms_pipeline.dashboard.growth import read_growth
 from kms_pipeline.dashboard.series import read_series
 from kms_pipeline.dashboard.timeline import Timeline, timelines_of
+from kms_pipeline.dashboard.trace import keyed_tables
 from kms_pipeline.dashboard.verdict import read_verdict
 from kms_pipeline.planning.planner import Planner
 from kms_pipeline.spec.errors import UsageError
@@ -61,6 +62,8 @@ class Board:
         match name.split("/", 2):
             case ["summary"]:
                 return self._summary()
+            case ["keys"]:
+                return keyed_tables(self._project)
             case ["series", topic, workflow] if workflow in graphs.get(topic, ()):
                 return read_series(session, graphs[topic][workflow], self._firsts[topic])
             case ["contents", topic, path] if topic in graphs:

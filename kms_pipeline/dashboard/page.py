@@ -15,7 +15,7 @@ from kms_pipeline.sql.connection import Warehouse
 
 _ASSETS = Path(__file__).parent / "assets"
 _SHARED = ("elements", "periods", "data", "charts", "alerts", "grid")
-_SCRIPTS = (*_SHARED, "overview", "day", "workflow", "subtopic", "contents", "growth", "navigation")
+_SCRIPTS = (*_SHARED, "overview", "day", "workflow", "subtopic", "contents", "growth", "trace", "navigation")
 
 
 def plotly_script() -> Path:

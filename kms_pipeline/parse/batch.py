@@ -1,7 +1,8 @@
 """What reading yields: good rows that are ready for COPY, and the rows that were set aside."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,8 @@ class Reject:
     """The row's key as PostgreSQL literals, if it can be read with certainty."""
     values: dict[str, str | None] | None = None
     """The row's literals, with None for the bad ones, if it has all that a deletion needs."""
+    literals: Callable[[], dict[str, str | None]] | None = field(default=None, compare=False, repr=False)
+    """Gives the same for any row that could be split into cells."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Batch:
     rejects: list[Reject]
     defaults: int
     """How many defaults the good rows use, apart from those of absent columns."""
+    erased: int = 0
+    """How many more rows were delivered, which have an erased key."""
+    erased_without_key: int = 0
 
     def copy_data(self, part: int) -> pa.Buffer:
         """The rows for `COPY ... (FORMAT csv)`, with `part` as a last column."""

@@ -1,6 +1,5 @@
 """Proves that a delivery is whole, by comparing the sender's figures with what was read."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from kms_pipeline.parse.values.column import ColumnReader
 from kms_pipeline.spec.column import Column
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.file_options import CHECKSUMS, FILE_FIELD, Control, FileOptions
+from kms_pipeline.state.rewrites import checksum_of, rewrite_of
 
 Lines = Sequence[tuple[int, str]]
 
@@ -59,8 +59,7 @@ class Statement:
 
     def check_bytes(self, name: str, path: Path) -> None:
         for kind in (kind for kind in CHECKSUMS if kind in self.figures):
-            with path.open("rb") as file:
-                found = hashlib.file_digest(file, hashlib.new(kind, usedforsecurity=False).copy).hexdigest()
+            found = rewrite.original[kind] if (rewrite := rewrite_of(path)) else checksum_of(path, kind)
             if found != (stated := self.figures[kind].strip()).lower():
                 shown = stated if re.fullmatch(r"\w{1,64}", stated) else quoted(stated)
                 raise DeliveryError(f"{name}: its {kind} is {found}, but {self.place} says {shown}. {REMEDY}")

@@ -6,9 +6,10 @@ from datetime import date
 from pathlib import Path
 
 from kms_pipeline.parse.pulled import PulledReading
-from kms_pipeline.parse.reading import Reading, read
+from kms_pipeline.parse.rewritten import AnyReading, read_part
 from kms_pipeline.parse.sidecars import Sidecars
 from kms_pipeline.spec.table import Table
+from kms_pipeline.state.rewrites import rewrite_of
 from kms_pipeline.state.versions import InputVersion, Part
 
 
@@ -21,23 +22,25 @@ def read_delivery(
     timezone: str,
     optional: frozenset[str] = frozenset(),
     check: Callable[[], None] = lambda: None,
-) -> Iterator[tuple[Part, Reading | PulledReading]]:
+) -> Iterator[tuple[Part, AnyReading]]:
     """Read each file to its end before taking the next. The delivery may be refused as late as after the last."""
     archived = {part.name: part for part in version.sidecars}
     sidecars = Sidecars(table, day, list(archived), lambda name: open_part(archived[name]))
     for part in version.parts:
         with open_part(part) as path:
-            if part.is_pulled:
-                yield (
-                    part,
-                    PulledReading(
-                        path, part.name, table, day=day, timezone=timezone, optional=optional, check=check
-                    ),
-                )
-                continue
-            notes = sidecars.before(part.name, path)
-            reading = read(path, part.name, table, day=day, timezone=timezone, optional=optional, check=check)
+            notes = [] if part.is_pulled else sidecars.before(part.name, path)
+            reading = read_part(
+                path,
+                part,
+                table,
+                rewrite_of(path),
+                day=day,
+                timezone=timezone,
+                optional=optional,
+                check=check,
+            )
             reading.notes.extend(notes)
             yield part, reading
-        sidecars.after(part.name, reading.totals)
+        if not part.is_pulled and not isinstance(reading, PulledReading):
+            sidecars.after(part.name, reading.totals)
     sidecars.finish()

@@ -15,7 +15,7 @@ import pyarrow as pa
 from kms_pipeline.parse import arrays, row_size
 from kms_pipeline.parse.batch import Batch, Reject, excerpt
 from kms_pipeline.parse.control import OwnControls, Totals
-from kms_pipeline.parse.formats.block import Block
+from kms_pipeline.parse.formats.block import Block, Source
 from kms_pipeline.parse.formats.choice import open_source, refusing_damage
 from kms_pipeline.parse.formats.packing import Content
 from kms_pipeline.parse.formats.text import Text
@@ -89,6 +89,15 @@ class Reading:
     def assumption(self) -> str | None:
         """Says which encoding was assumed, if the file does not show it."""
         return self._text.assumption
+
+    @property
+    def source(self) -> Source:
+        """The reader of the file's format."""
+        return self._source
+
+    def waive_controls(self) -> None:
+        """The file's own totals are then not compared."""
+        self._controls.statements.clear()
 
     def __iter__(self) -> Iterator[Batch]:
         with refusing_damage(self._name), closing(self._text.content):
@@ -168,7 +177,15 @@ class Reading:
             values = self._possible_deletions(readable, literals, outcomes)
             rejects = rejects + [
                 Reject(
-                    int(block.lines[row]), column, reason, excerpt(block.record(row)), key, values.get(row)
+                    *(
+                        int(block.lines[row]),
+                        column,
+                        reason,
+                        excerpt(block.record(row)),
+                        key,
+                        values.get(row),
+                    ),
+                    literals=partial(_row, literals, row),
                 )
                 for (row, (column, reason)), key in zip(errors.items(), keys, strict=True)
             ]
@@ -212,6 +229,10 @@ def _needed_for_deletion(table: Table) -> set[str]:
     deciding = table.model_dump_json(include={"delete_when", "duplicates", "sequence", "history"})
     words = set(re.findall(r"\w+", re.sub(r"\\.", " ", deciding).lower()))
     return {name for name in table.columns if set(re.findall(r"\w+", name.lower())) <= words}
+
+
+def _row(literals: dict[str, pa.Array], row: int) -> dict[str, str | None]:
+    return {name: values[row].as_py() for name, values in literals.items()}
 
 
 def _line(reject: Reject) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from kms_pipeline.alerts.outbox import follow_notify
+from kms_pipeline.erasure.arrivals import clear_new_files
 from kms_pipeline.hub.load_report import report_to_hubs
 from kms_pipeline.hub.membership import check_instance
 from kms_pipeline.planning.request import Report
@@ -67,6 +68,8 @@ def clean_up(
     try:
         with warehouse.session() as session:
             attempts.withdraw(session)
+            for warning in clear_new_files(session, warehouse.project, report.outcomes, report):
+                listener.say(warning)
             for warning in tell_sources(session, warehouse.project, graph):
                 listener.say(warning)
             if any(outcome.result == "success" for outcome in report.outcomes.values()):

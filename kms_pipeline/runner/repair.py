@@ -17,7 +17,7 @@ from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.baselines import read_baselines
 from kms_pipeline.state.entries import mark_absent_readers_stale, mark_rewound, mark_stale, write_version
-from kms_pipeline.state.log import newest_loaded, read_log
+from kms_pipeline.state.log import Step, newest_loaded, read_log
 from kms_pipeline.state.topics import set_paused
 from kms_pipeline.steps.base import Listener
 from kms_pipeline.tables.shapes import ShapeError
@@ -81,10 +81,11 @@ def rebuild(
     listener: Listener,
     *,
     accept: bool = False,
+    among: frozenset[Step] | None = None,
 ) -> Report:
     """Loads each group again from the archive, under today's spec, in one transaction.
 
-    Missing periods up to the topic's newest load along with it.
+    Missing periods up to the topic's newest load along with it, unless they are not `among` the given steps.
     """
     project, topic, execution = warehouse.project, graph.topic, Execution(warehouse, run_id, listener)
     members = {workflow for group in groups for workflow in group}
@@ -94,6 +95,7 @@ def rebuild(
         loaded = newest_loaded(session, (workflow for workflow in graph.values() if workflow.is_undoable))
         newest = max(loaded.values(), default=topic.calendar.previous(topic.start))
         steps = steps_of(workflows, topic.calendar.between(topic.start, newest))
+        steps = steps if among is None else steps & among
         request = Request(graph, newest, steps, unattended=True, rebuild=True, accept=accept)
         # The rebuild itself gives a table a shape that it could not take while it had rows.
         found = follow_spec(session, project, graph, tables)

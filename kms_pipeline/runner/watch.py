@@ -2,6 +2,7 @@
 
 from datetime import date, timedelta
 
+from kms_pipeline.erasure.arrivals import clear_new_files
 from kms_pipeline.planning.logs import LogReader
 from kms_pipeline.planning.observing import changed_sources
 from kms_pipeline.runner.prepare import tell_sources
@@ -36,6 +37,7 @@ def watch(session: Session, project: Project, graph: Graph, *, sleep: bool = Tru
     for (stage, day), entry, state in changed_sources(
         session, LogReader(), project, graph, archive, warnings.append, sleep=sleep, most=most
     ):
+        warnings += clear_new_files(session, project, [(stage, day)])
         write_source_state(session, stage, day, state, replacing=entry.observed)
         if not state.resent:
             # The loaded file is back, so a correction that failed with another one needs no more attention.

@@ -23,6 +23,7 @@ class Reference(Options):
     at: str | None = None
     unknown: Literal["embryo", "singleton", "reject", "keep"] = "embryo"
     empty: Literal["singleton", "keep"] = "singleton"
+    on_erase: Literal["keep", "delete"] = "keep"
 
     @property
     def other_topic(self) -> str | None:

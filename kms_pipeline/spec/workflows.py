@@ -37,6 +37,8 @@ class Workflow:
     """The user's own metrics: a name and an SQL aggregate."""
     links: tuple[Link, ...] = field(default=(), repr=False)
     """The references of a raw workflow's table."""
+    erased_with: tuple[Link, ...] = field(default=(), repr=False)
+    """For a stage workflow, its table's references that have `on_erase: delete`."""
     watches: tuple[Watch, ...] = field(default=(), repr=False)
     """The changes of other tables that make it derive rows again."""
     lookups: tuple[tuple[str, ...], ...] = field(default=(), repr=False)
@@ -279,7 +281,9 @@ def _workflows(topic: Topic, topics: Mapping[str, Topic] | None) -> Iterator[Wor
         ]
         # A hub filters a row by the row that it references, which must have come by then.
         parents = [f"stage/{other}" for other in referenced] if topic.hub_of(table) else []
-        yield workflow(stage, "stage", name, known(table.depends_on, "tables", name) + parents, table)
+        erasing = tuple(link for link in links if link.options.on_erase == "delete")
+        needs = known(table.depends_on, "tables", name) + parents
+        yield workflow(stage, "stage", name, needs, table, erased_with=erasing)
         needs = [stage, *(f"raw/{other}" for other in referenced)]
         needs += [other for other in of_rules(table.rules, "tables", name) if other != raw]
         own: dict[str, Any] = {"rules": table.rules, "metrics": table.metrics, "links": links}

@@ -122,7 +122,7 @@ class RawStep(Runnable):
 
     def _check_balance(self, raw: Target, row_filter: RowFilter) -> None:
         staged, counts = row_filter.staged, raw.counts
-        sent = staged.read - staged.rejected - staged.identical
+        sent = staged.read - staged.rejected - staged.identical - staged.erased
         placed = counts.insert + counts.update + counts.unchanged + row_filter.counts.total()
         if placed != sent:
             raise KmsError(

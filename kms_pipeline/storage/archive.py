@@ -6,7 +6,7 @@ import re
 import tempfile
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -14,11 +14,13 @@ from pathlib import Path
 
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
 from kms_pipeline.spec.project import Project
+from kms_pipeline.state.rewrites import MANIFEST, Rewrite, checksum_of, encode_manifest
 from kms_pipeline.state.versions import InputVersion, Part
 from kms_pipeline.storage import backends
 from kms_pipeline.storage.address import split_name
-from kms_pipeline.storage.base import SourceFile, Storage
+from kms_pipeline.storage.base import CHUNK_BYTES, SourceFile, Storage
 from kms_pipeline.storage.listing import Listing
+from kms_pipeline.storage.rewritten import has_size, manifest_of, put_rewritten, rewrites_of
 
 ABANDONED_SECONDS = 6 * 3600
 
@@ -61,6 +63,8 @@ class Archive:
         with backends.visit(location) as source:
             chunks = source.read_unchanged(_existing(source, own_name))
             if archived := _PATH.search(source.locate(own_name)):
+                if rewrites_of(source, own_name):
+                    return self._store_rewritten(source, own_name, f"{topic}/{table}/{day}", name)
                 chunks = _checked(chunks, archived["sha256"], source.locate(own_name))
             return self._store(topic, table, day, name or posixpath.basename(own_name), chunks)
 
@@ -75,7 +79,8 @@ class Archive:
         for part in (*version.parts, *version.sidecars):
             with backends.visit(self._location) as archive:
                 file, location = archive.stat([part.path]).get(part.path), archive.locate(part.path)
-            if not file or file.size != part.size:
+                is_whole = file and has_size(archive, part.path, file.size, part.size)
+            if not is_whole:
                 state = "damaged: its size has changed" if file else "gone"
                 raise KmsError(f"The archived file {location} is {state}. {_way_out(location)}")
 
@@ -96,17 +101,51 @@ class Archive:
                 copy.open("wb") as file,
             ):
                 file.writelines(_verified(archive, part))
+                if rewrites := rewrites_of(archive, part.path):
+                    copy.with_name(MANIFEST).write_bytes(encode_manifest(rewrites))
             yield copy
 
     def has(self, part: Part) -> bool:
         """Whether a file of the part's size is there. Only `open` reads it."""
         with backends.visit(self._location) as archive:
             file = archive.stat([part.path]).get(part.path)
-        return file is not None and file.size == part.size
+            return file is not None and has_size(archive, part.path, file.size, part.size)
+
+    def is_rewritten(self, part: Part) -> bool:
+        with backends.visit(self._location) as archive:
+            return bool(rewrites_of(archive, part.path))
+
+    def rewrite(self, part: Part, new: Path, rewrite: Rewrite) -> None:
+        """Puts other bytes in the part's place, from which rows were erased."""
+        with backends.visit(self._location) as archive, new.open("rb") as file:
+            rewrites = rewrites_of(archive, part.path) | {checksum_of(new): rewrite}
+            put_rewritten(
+                archive, self._draft, part.path, iter(lambda: file.read(CHUNK_BYTES), b""), rewrites
+            )
+
+    def _store_rewritten(self, source: Storage, own_name: str, folder: str, name: str | None) -> Part:
+        """An archived file from which rows were erased goes on counting as the file that was delivered."""
+        rewrites, base = rewrites_of(source, own_name), posixpath.basename(own_name)
+        first = next(iter(rewrites.values()))
+        sha256 = first.original["sha256"]
+        part = Part(name or base, sha256, first.original_size, f"{folder}/{sha256}/{base}")
+        if not self.has(part):
+            chunks = _checked(source.read(own_name), sha256, source.locate(own_name), lambda: rewrites)
+            with backends.visit(self._location) as archive:
+                put_rewritten(archive, self._draft, part.path, chunks, rewrites)
+        return part
 
     def remove(self, part: Part) -> None:
         with backends.visit(self._location) as archive:
             archive.remove(part.path)
+            archive.remove(manifest_of(part.path))
+
+    def remove_drafts(self, seconds: float = ABANDONED_SECONDS) -> None:
+        """Those that killed runs have left, and that nobody has written to for this long."""
+        for draft in () if self._is_remote else Path(self._location, ".incoming").glob("*"):
+            with suppress(OSError):  # Another run may be quicker.
+                if draft.stat().st_mtime < time.time() - seconds:
+                    draft.unlink()
 
     def locate(self, part: Part) -> str:
         with backends.visit(self._location) as archive:
@@ -164,7 +203,10 @@ class Archive:
             folder = f"{topic}/{table}/{day}/{digest.hexdigest()}"
             copies = [f for f in archive.search([f"{folder}/*"])[f"{folder}/*"] if _name(f)[0] != "."]
             path = copies[0].name if copies else f"{folder}/{posixpath.basename(name).lstrip('.') or 'file'}"
-            if not copies or _sha256(archive.read(path)) != digest.hexdigest():
+            if not copies or _sha256(archive.read(path)) not in (
+                digest.hexdigest(),
+                *rewrites_of(archive, path),
+            ):
                 archive.put(draft, path)
         return Part(name, digest.hexdigest(), size, path)
 
@@ -178,10 +220,7 @@ class Archive:
         draft = Path(self._location, ".incoming", uuid.uuid4().hex)
         with _writing(Path(self._location)):
             draft.parent.mkdir(parents=True, exist_ok=True)
-            for other in draft.parent.iterdir():
-                with suppress(OSError):  # Another run may be quicker.
-                    if other.stat().st_mtime < time.time() - ABANDONED_SECONDS:
-                        other.unlink()
+            self.remove_drafts()
             try:
                 yield draft
             finally:
@@ -222,17 +261,21 @@ def _sha256(chunks: Iterable[bytes]) -> str:
 def _verified(archive: Storage, part: Part) -> Iterator[bytes]:
     location = archive.locate(part.path)
     try:
-        yield from _checked(archive.read(part.path), part.sha256, location)
+        yield from _checked(
+            archive.read(part.path), part.sha256, location, lambda: rewrites_of(archive, part.path)
+        )
     except FileNotFoundError:
         raise KmsError(f"The archived file {location} is gone. {_way_out(location)}") from None
 
 
-def _checked(chunks: Iterable[bytes], sha256: str, location: str) -> Iterator[bytes]:
+def _checked(
+    chunks: Iterable[bytes], sha256: str, location: str, others: Callable[[], Container[str]] = tuple
+) -> Iterator[bytes]:
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)
         yield chunk
-    if digest.hexdigest() != sha256:
+    if digest.hexdigest() != sha256 and digest.hexdigest() not in others():
         raise KmsError(
             f"The archived file {location} is damaged: its checksum has changed. {_way_out(location)}"
         )

@@ -8,6 +8,7 @@ from kms_pipeline.spec.relations import Relations, listed, quote
 from kms_pipeline.spec.table import Table
 from kms_pipeline.sql.layouts import IS_REAL, period_column
 from kms_pipeline.sql.values import literal
+from kms_pipeline.tables.erased import points_to_erased
 from kms_pipeline.tables.numbers import SINGLETON, give_numbers, number_join
 from kms_pipeline.tables.row_filter import RowFilter
 from kms_pipeline.tables.target import Target
@@ -128,7 +129,10 @@ class Pointer:
         return f"CASE WHEN {is_known} THEN {number} {empty} ELSE {unknown} END", joins
 
     def _or_unknown(self, number: str) -> str:
-        return f"coalesce({number}, {SINGLETON})" if self.options.unknown == "singleton" else number
+        """With `reject`, the only unknown keys that get this far are erased ones."""
+        return (
+            f"coalesce({number}, {SINGLETON})" if self.options.unknown in ("singleton", "reject") else number
+        )
 
 
 def pointers_of(raw: Target) -> list[Pointer]:
@@ -143,6 +147,8 @@ def reject_unknown(row_filter: RowFilter, pointer: Pointer) -> None:
     )
     while True:
         missing = pointer.is_missing(row_filter.alias, row_filter.rows, embryos_too=True)
+        erased = points_to_erased(pointer.raw.session, link, row_filter.rows, row_filter.alias, missing)
+        missing += f" AND NOT {erased}"
         # In its own table, a rejected row may be the one that others of the delivery point to.
         if not row_filter.take("reject", missing, link.column, reason) or not link.is_to_itself:
             return

@@ -14,6 +14,7 @@ from kms_pipeline.state.rejects import RejectBuffer
 from kms_pipeline.state.shapes import read_staged, write_staged
 from kms_pipeline.state.versions import InputVersion
 from kms_pipeline.storage.archive import Archive
+from kms_pipeline.tables.erased import erased_rows
 from kms_pipeline.tables.shapes import stored_shape
 from kms_pipeline.tables.stage_deletions import PossibleDeletions
 from kms_pipeline.tables.stage_input import CopyInput, Sinks, Staged, parse_delivery
@@ -45,7 +46,8 @@ def load_stage(
     # Frozen rows spare the first reader from rewriting every page.
     freeze = _empty(session, names.stage)
     with TemporaryFile() as rejected_keys, SpooledTemporaryFile(1 << 20) as held_back:
-        sinks = Sinks(staged, buffer, rejected_keys, PossibleDeletions(stage, held_back), on_rows)
+        erased = erased_rows(session, stage)
+        sinks = Sinks(staged, buffer, rejected_keys, PossibleDeletions(stage, held_back), on_rows, erased)
         feed = CopyInput(
             parse_delivery(optional, stage, day, version, archive, sinks, session.check_interruption)
         )

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from kms_pipeline.parse import Batch
+    from kms_pipeline.parse.keys import KeyFilter
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Staged:
     rows: int = 0
     rejected: int = 0
     identical: int = 0
+    erased: int = 0
     defaults: int = 0
     repeated_keys: int = 0
     unreadable_keys: int = 0
@@ -46,7 +48,7 @@ class Staged:
             "stage_duplicate_count": self.identical,
             "stage_reject_count": self.rejected,
             "stage_default_count": self.defaults,
-        }
+        } | ({"stage_erased_count": self.erased} if self.erased else {})
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,13 @@ class Sinks:
     deletions: PossibleDeletions
     on_rows: "Callable[[pa.Table], None] | None"
     """Is given each batch of good rows as text literals, in the parsing thread."""
+    erased: "KeyFilter | None"
 
     def take(self, batch: "Batch", part: int) -> None:
         staged = self.staged
-        staged.read += batch.rows.num_rows + len(batch.rejects)
+        staged.read += batch.rows.num_rows + len(batch.rejects) + batch.erased
+        staged.erased += batch.erased
+        staged.unreadable_keys += batch.erased_without_key
         staged.rejected += len(batch.rejects)
         staged.defaults += batch.defaults
         staged.unreadable_keys += sum(reject.key is None for reject in batch.rejects)
@@ -101,7 +106,7 @@ def parse_delivery(
     )
     staged = sinks.staged
     for number, (_, reading) in enumerate(files, start=1):
-        for batch in reading:
+        for batch in map(sinks.erased.drop, reading) if sinks.erased else reading:
             check()
             sinks.take(batch, number)
             if batch.rows.num_rows:

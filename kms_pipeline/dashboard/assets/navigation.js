@@ -2,6 +2,7 @@
 
 const VIEWS = new Map(Object.entries({
   overview: overviewView, day: dayView, workflow: workflowView, subtopic: subtopicView, contents: contentsView, growth: growthView,
+  trace: traceView,
 }));
 const REFRESH_MS = 60e3;
 const FOCUSABLE = "a, button, select, summary, [tabindex]";

@@ -4,6 +4,7 @@
 const LOSSES = [
   ["stage_duplicate_count", "Identical", "The same row came more than once, and counts once."],
   ["stage_reject_count", "Rejected in stage", "A value did not fit its column, or the row was broken."],
+  ["stage_erased_count", "Erased", "Their key, or one that they reference, has been erased."],
   ["raw_filter_count", "Filtered", "The table's filter is not true for them."],
   ["raw_duplicate_count", "Same key", "Another row of the delivery has their key, and was kept."],
   ["raw_reject_count", "Rejected in raw", "They break a rule, name an unknown key or repeat one."],
@@ -82,7 +83,7 @@ function layerCounts(layer, counts, whyMore) {
   if (count("insert") == null) return h("div.layer", {}, h("h3", {}, layer), nothing("Not loaded."));
   const line = (style, text, value, why) =>
     h(`div.line.${value ? style : "none"}`, {}, h("span", {}, text, value > 0 && why && h("small", {}, why)), h("b", {}, number(value)));
-  const losses = LOSSES.filter(([key]) => key.startsWith(layer)).map(([key, text, why]) => line("lost", `− ${text}`, counts[key], why));
+  const losses = LOSSES.filter(([key]) => key.startsWith(layer) && (key !== "stage_erased_count" || counts[key])).map(([key, text, why]) => line("lost", `− ${text}`, counts[key], why));
   const inTable = [line("kept", "Deleted from the table", count("delete")),
     h("div.line.total", {}, h("span", {}, "Rows in the table"), h("b", {}, `${number(count("before"))} → ${number(count("after"))}`))];
   const lines = {
