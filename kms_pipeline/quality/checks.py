@@ -31,6 +31,7 @@ _COUNTS = {
     "duplicates": ("duplicate",),
     "rejects": ("reject", "default"),
 }
+_STAGE_DROPS = ("duplicate", "reject", "erased")
 _RAW_DISPOSITIONS = ("insert", "update", "unchanged", "duplicate", "filter", "reject", "tombstone")
 
 
@@ -206,7 +207,7 @@ class _DayChecks:
     def _balance_with_stage(self, check: Check) -> None:
         stage = read_metrics(self._session, self._graph.layer("stage", self._workflow), self._day)
         read, staged, *dropped = (
-            int(stage.get(f"stage_{n}_count") or 0) for n in ("download", "insert", "duplicate", "reject")
+            int(stage.get(f"stage_{n}_count") or 0) for n in ("download", "insert", *_STAGE_DROPS)
         )
         placed = sum(map(self._count, _RAW_DISPOSITIONS))
         check.numbers |= {"read": read, "staged": staged}
