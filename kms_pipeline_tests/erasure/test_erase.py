@@ -23,6 +23,7 @@ from kms_pipeline_tests.erasure.people import (
     places_of,
 )
 from kms_pipeline_tests.feed import day, loaded, problem
+from kms_pipeline_tests.quality.test_checks import failing
 from kms_pipeline_tests.storage.test_s3 import s3, store  # noqa: F401
 
 SHOP = """
@@ -404,3 +405,18 @@ def test_an_erasure_that_was_killed_leaves_a_working_topic_and_is_finished_by_th
     assert feed.value("SELECT every(finished_at IS NOT NULL) FROM etl.erasures")
     for table in ("people", "orders", "lines"):
         assert_counts_add_up(feed, table, 1, 2, 3)
+
+
+def test_the_checks_account_for_erased_rows(feed):
+    shop(feed, "")
+    erase(feed, 7)
+    feed.topic(SHOP % "", days=3)
+    feed.deliver("people", 3, "id,name", "2,Bert", f"7,{MARKER}")
+    feed.deliver("orders", 3, "id,person")
+    feed.deliver("lines", 3, "order_id,note")
+    loaded(feed.run())
+    assert feed.rows("SELECT id FROM t_raw.people WHERE name IS NOT NULL AND id > 0 ORDER BY 1") == [
+        (1,),
+        (2,),
+    ]
+    assert failing(feed, 3) == {}
