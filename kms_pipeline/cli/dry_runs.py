@@ -1,20 +1,20 @@
 """Prints what a dry run has found."""
 
+from typing import get_args
+
 from kms_pipeline.cli import summary
 from kms_pipeline.cli.words import by_workflow, path_of, print_table, spans, tell
-from kms_pipeline.planning.dry_run import DryRun
+from kms_pipeline.planning.dry_run import DryRun, Touch
 from kms_pipeline.planning.request import Report
 from kms_pipeline.spec.relations import relation_of
 from kms_pipeline.spec.secrets import redact
 from kms_pipeline.spec.workflows import Workflow
 
-_WOULD = {"run": "run", "replay": "replay", "stale": "become stale", "not repeated": "not be repeated"}
-
 
 def print_touched(dry_run: DryRun) -> None:
     rows = [
-        (path_of(workflow), would, redact(_target(workflow)), spans(days, workflow.topic.calendar))
-        for touch, would in _WOULD.items()
+        (path_of(workflow), touch, redact(_target(workflow)), spans(days, workflow.topic.calendar))
+        for touch in get_args(Touch)
         for workflow, days in by_workflow(
             step for step, how in dry_run.touched.items() if how == touch
         ).items()

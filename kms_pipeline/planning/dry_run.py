@@ -77,16 +77,13 @@ class DryRun(Engine, Executor):
             return Effect([decision.outcome])
         if isinstance(decision, Replay) and (found := mismatch_in(facts, decision)):
             return Effect([failure.outcome for failure in rolled_back(facts, decision, *found)])
-        asked = {
-            action.step
-            for action in (decision.asked_actions if isinstance(decision, Replay) else decision.actions)
-        }
+        replayed = _replayed(facts, decision) if isinstance(decision, Replay) else set()
         outdated = outdated_by(facts, decision)
         self.touched.update(dict.fromkeys(outdated.not_repeated, "not repeated"))
         self.touched.update(dict.fromkeys(outdated.stale, "stale"))
         for action in (action for action in decision.actions if action.version != IDLE):
             if self.touched.get(action.step) != "run":
-                self.touched[action.step] = "run" if action.step in asked else "replay"
+                self.touched[action.step] = "replay" if action.step in replayed else "run"
         correction = correction_report(facts, decision, None) if isinstance(decision, Replay) else None
         return Effect([success_of(action) for action in decision.actions], {}, correction)
 
@@ -114,6 +111,17 @@ class DryRun(Engine, Executor):
                 except KmsError as error:
                     failures.append(Outcome(*step, "failed", str(error)))
         return Effect(failures, observations)
+
+
+def _replayed(facts: Facts, replay: Replay) -> set[Step]:
+    """All steps of a correction, except those that were asked for and take a delivery or have not loaded."""
+    return {action.step for action in replay.actions} - {
+        action.step
+        for action in replay.asked_actions
+        if action.workflow.traits.reads_source
+        or action.workflow.traits.loads_delivery
+        or not facts.log[action.step].loaded
+    }
 
 
 def _preview(source: Source, day: date, listing: Listing) -> InputVersion:
