@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -44,6 +45,8 @@ def pytest_configure() -> None:
         del os.environ[name]
     if programs := os.environ.get("KMS_TEST_POSTGRES_BIN"):
         os.environ["KMS_POSTGRES_BIN"] = programs
+    # A background job of a shell ignores SIGINT, and so would each command that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true")
 
 

@@ -38,8 +38,7 @@ def start_and_hang(feed, site):
     feed.topic(note + with_command(HANGS), days=1)
     site.tick("t_failure")
     deliver_orders(feed, 1)
-    # A background job of a shell ignores SIGINT, and so would the command.
-    process = feed.start("run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = feed.start("run")
     [run] = eventually(lambda: (feed.root / "hanging").exists() and site.runs())
     eventually(lambda: site.instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_START))
     return process

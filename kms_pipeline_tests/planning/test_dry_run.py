@@ -29,7 +29,8 @@ def test_a_correction_is_foretold_with_its_readers_and_nothing_is_written(feed):
     feed.deliver("trees", 2, "id,name", "1,box")
     before = feed.rows(EVERYTHING), sorted((feed.root / "archive").rglob("*"))
     assert touched(feed.dry_run(2)[0]) == {
-        **{(f"{layer}/trees", day(2)): "run" for layer in ("stage", "raw", "refined")},
+        **{(f"{layer}/trees", day(2)): "run" for layer in ("stage", "raw")},
+        ("refined/trees", day(2)): "replay",
         **{(f"{layer}/trees", day(3)): "replay" for layer in ("raw", "refined")},
         **{("export", day(number)): "not repeated" for number in (2, 3)},
     }
