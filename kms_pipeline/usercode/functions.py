@@ -102,8 +102,6 @@ def _main(name: str, traceback_file: str) -> None:
             Path(os.environ["KMS_METRICS"]).write_text(text)
     except Exception as error:
         sys.stdout.flush()
-        if not isinstance(error, KmsError) or error.__cause__:
-            traceback.print_exception(error.__cause__ if isinstance(error, KmsError) else error)
         Path(traceback_file).write_text(traceback.format_exc(), errors="backslashreplace")
         sys.exit(str(error) if isinstance(error, KmsError) else describe_exception(name, error, root))
 
