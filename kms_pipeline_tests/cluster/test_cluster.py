@@ -18,7 +18,7 @@ from kms_pipeline.spec.errors import KmsError
 
 QUICK = {"fsync": "off", "shared_buffers": "16MB"}
 START = (
-    "import sys, pathlib; from kms_pipeline.warehouse import cluster; "
+    "import sys, pathlib; from kms_pipeline import cluster; "
     f"print(cluster.start(pathlib.Path(sys.argv[1]), {QUICK}), flush=True)"
 )
 
