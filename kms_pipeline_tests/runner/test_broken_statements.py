@@ -88,7 +88,7 @@ def test_each_statement_is_broken_in_turn(feed, kms, work):
             break
         assert "the planted error" in output, (number, output)
         failures += bool(status)
-        # Only the clean-up after a run that has loaded everything may break without failing the command.
-        assert status or "clean-up" in output, (number, output)
+        # Once all has loaded, the clean-up and the alerts are left to the next run, and fail no command.
+        assert status or "clean-up" in output or "t has to wait" in output, (number, output)
         assert status or feed.value("SELECT name FROM t_refined.trees") == name
     assert failures > 60
