@@ -17,8 +17,34 @@ import psutil
 from kms_pipeline import cluster
 from kms_pipeline.spec.errors import TransientError
 from kms_pipeline_tests.feed import Feed, day
-from kms_pipeline_tests.runner.model import HEADERS, SPEC
+from kms_pipeline_tests.runner.model import HEADERS
 
+SPEC = """
+tables:
+  shops:
+    file: "shops_{date}.csv"
+    key: [shop]
+    delivery: full
+    history: true
+    surrogate_key: shop_sk
+    max_deletes: 100%
+    max_rejects: 100%
+    columns: {shop: integer, size: integer}
+    refined: {sql: "SELECT shop, size / 2 AS half FROM changed WHERE size IS DISTINCT FROM 3"}
+  sales:
+    file: "sales_{date}.csv"
+    key: [sale]
+    delivery: delta
+    history: true
+    max_rejects: 100%
+    filter: sale > 0
+    delete_when: size = 0
+    columns:
+      sale: integer
+      size: integer
+      shop: {type: integer, references: {table: shops, as: shop_sk}}
+    refined: {columns: {half: size / 2}, drop: [size, shop, shop_sk]}
+"""
 DAYS = 6
 COMPARE_EVERY = 20
 
