@@ -23,9 +23,10 @@ class Store:
         from moto.s3.models import s3_backends
 
         iam, self.backend = iam_backends["123456789012"]["global"], s3_backends["123456789012"]["aws"]
-        iam.create_user("us-east-1", "etl")
-        iam.put_user_policy("etl", "all", json.dumps(ALLOW_ALL))
-        key = iam.create_access_key("etl")
+        user = f"etl_{uuid.uuid4().hex}"  # moto's users outlive a server, and other modules start one too.
+        iam.create_user("us-east-1", user)
+        iam.put_user_policy(user, "all", json.dumps(ALLOW_ALL))
+        key = iam.create_access_key(user)
         key.secret_access_key = "wJalr/XUtn+FEMI/K7MDENG"
         self.relay, self.key, self.secret = relay, key.access_key_id, key.secret_access_key
         self.endpoint = f"http://127.0.0.1:{relay.port}"
