@@ -11,22 +11,11 @@ from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import THIS_STEP, THIS_WORKFLOW, period_is, step_values
 from kms_pipeline.state.metrics import write_metrics
+from kms_pipeline.state.topics import marked_periods
 
 
 def read_baselines(session: Session, workflows: Iterable[Workflow]) -> dict[Workflow, date]:
-    known = {(workflow.topic.name, workflow.name): workflow for workflow in workflows}
-    rows = session.rows(
-        """
-        SELECT topic, workflow, baseline, baseline_hour FROM etl.workflows
-        WHERE topic = ANY(:topics) AND baseline IS NOT NULL
-        """,
-        topics={topic for topic, _ in known},
-    )
-    return {
-        workflow: workflow.topic.calendar.period(*period)
-        for topic, name, *period in rows
-        if (workflow := known.get((topic, name)))
-    }
+    return marked_periods(session, workflows, "baseline")
 
 
 def set_baselines(session: Session, firsts: Mapping[Workflow, date | None]) -> None:

@@ -99,11 +99,16 @@ def take_turn_to_watch(session: Session, topic: str, every: timedelta) -> bool:
 
 def pruned_before(session: Session, workflows: Iterable[Workflow]) -> dict[Workflow, date]:
     """For each workflow, the period before which its before-images have been removed."""
+    return marked_periods(session, workflows, "undo_from")
+
+
+def marked_periods(session: Session, workflows: Iterable[Workflow], column: str) -> dict[Workflow, date]:
+    """The period that a column of `etl.workflows` holds, for each workflow that has one."""
     known = {(workflow.topic.name, workflow.name): workflow for workflow in workflows}
     rows = session.rows(
-        """
-        SELECT topic, workflow, undo_from, undo_from_hour FROM etl.workflows
-        WHERE topic = ANY(:topics) AND undo_from IS NOT NULL
+        f"""
+        SELECT topic, workflow, {column}, {column}_hour FROM etl.workflows
+        WHERE topic = ANY(:topics) AND {column} IS NOT NULL
         """,
         topics={topic for topic, _ in known},
     )
