@@ -1,6 +1,7 @@
 # Each target sets up what it needs. All paths are relative, so the checkout's own may hold spaces.
 PYTHON ?= python3
-WORKERS ?= 2
+# One more than the two cores that the tests are made for, since each often waits for a server.
+WORKERS ?= 3
 
 # Many containers set this, and each command then spends seconds on compiling its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,7 +16,7 @@ demo: .venv/.product
 	$(BIN)/kms demo
 
 test: lint
-	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile -rfEs $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder -rfEs $(ARGS)
 
 lint: .venv/.tools
 	$(BIN)/ruff check

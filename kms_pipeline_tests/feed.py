@@ -4,11 +4,9 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import textwrap
 import uuid
 from datetime import date, timedelta
-from pathlib import Path
 
 import pytest
 from sqlalchemy import make_url
@@ -23,8 +21,8 @@ from kms_pipeline.spec.project import load_project
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.state.migrations import migrate
 from kms_pipeline.steps.base import Listener
+from kms_pipeline_tests.commands import KMS, run_kms
 
-KMS = str(Path(sys.executable).with_name("kms"))
 START = date(2022, 4, 4)  # a Monday
 
 
@@ -193,7 +191,7 @@ class Feed:
             self.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
     def start(self, *arguments, env=None, **options):
-        """The real command, still running."""
+        """The installed command, from a cold start and still running."""
         return subprocess.Popen(
             [KMS, *map(str, arguments)],
             cwd=self.root,
@@ -203,10 +201,8 @@ class Feed:
 
     def kms(self, *arguments, env=None, status=0):
         """Runs the real command, checks its exit status, and returns it with `stdout`, `stderr` and `output`."""
-        process = self.start(*arguments, env=env)
-        stdout, stderr = process.communicate()
-        result = subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
-        result.output = stdout + stderr
+        result = run_kms(arguments, self.root, {**os.environ, "COLUMNS": "200", **(env or {})})
+        result.output = result.stdout + result.stderr
         assert "Traceback" not in result.output, result.output
         assert result.returncode == status, result.output
         return result
