@@ -3,7 +3,7 @@
 Alerts come from the warehouse, and a message is stored before it is sent, so a killed process loses none.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 
 from kms_pipeline.alerts import outbox
@@ -31,8 +31,14 @@ _HELD_WITHOUT_DEADLINE = timedelta(hours=6)
 _PAUSE_BETWEEN_TRIES = timedelta(minutes=5)
 
 
-def send_digests(warehouse: Warehouse, graphs: Sequence[Graph], *, unattended: bool = False) -> list[str]:
-    """Returns sentences for the console.
+def send_digests(
+    warehouse: Warehouse,
+    graphs: Sequence[Graph],
+    *,
+    unattended: bool = False,
+    on_error: Callable[[KmsError], None] = lambda _: None,
+) -> list[str]:
+    """Returns sentences for the console, also for each error that it passes to `on_error`.
 
     An `unattended` caller, the sensor, will call again soon. So it lets a catch-up and its retries end first.
     """
@@ -49,6 +55,7 @@ def send_digests(warehouse: Warehouse, graphs: Sequence[Graph], *, unattended: b
                 _collect(session, project, graph, unattended)
                 lines += _send(session, topic, urls, down, unattended)
         except KmsError as error:
+            on_error(error)
             lines.append(f"The digest of {topic} has to wait: {error}")
     return lines
 

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, date, datetime
 
 from kms_pipeline.alerts.situation import Situation
@@ -59,8 +60,8 @@ def run_due(
         )
     summary.print_alerts(notices)
     summary.print_causes(situation.causes, err=True)
-    summary.send_alerts(warehouse, graphs)
     status = summary.exit_status((step.cause or step).state for step in left)
+    status = summary.finish(warehouse, graphs, report, status)
     if not status and any(step.state in ("due", "stale") for step in left):
         tell("More has become due meanwhile. Load it with: kms run", "yellow", err=True)
         return summary.WAITING
@@ -112,7 +113,7 @@ def skip_days(project: Project, request: Request) -> int:
     if not failures:
         days = spans((day for _, day in request.steps), stage.topic.calendar)
         tell(f"Skipped {stage.topic.name}/{stage.subtopic} of {days}. What has waited goes on with: kms run")
-    return _conclude(warehouse, request.graph, Report(failures, report.corrections), loaded)
+    return _conclude(warehouse, request.graph, replace(report, outcomes=failures), loaded)
 
 
 def rewind_topic(project: Project, graph: Graph, day: date) -> None:
@@ -179,9 +180,8 @@ def _conclude(
             w.subtopic for correction in report.corrections for w, _ in correction.replayed
         )
         tell(f"The correction of {', '.join(tables)} is committed all the same.", "yellow", err=True)
-    summary.send_alerts(warehouse, [graph])
     causes = {outcome.result for outcome in report.problems}
-    return summary.exit_status(causes - {"blocked"} or causes)
+    return summary.finish(warehouse, [graph], report, summary.exit_status(causes - {"blocked"} or causes))
 
 
 @contextmanager

@@ -42,8 +42,21 @@ def periods_of(steps: Iterable[Step]) -> str:
     return ", ".join(spans((day for _, day in own), own[0][0].topic.calendar) for own in days.values())
 
 
-def send_alerts(warehouse: Warehouse, graphs: Sequence[Graph]) -> None:
-    """After a command that loads: runs `on_failure` for its failures, and sends the digests."""
+def finish(warehouse: Warehouse, graphs: Sequence[Graph], report: Report, status: int) -> int:
+    """After a command that loads: sends its alerts. Returns the load's `status`, or 1 if what follows it has failed."""
+    failed = ["the clean-up"] * report.has_failed_clean_up
+    failed += [] if _send_alerts(warehouse, graphs) else ["the alerts"]
+    if failed and status != 1:
+        done = "All that could load has loaded" if status else "The load itself is done"
+        tell(
+            f"{done}, but {' and '.join(failed)} after it failed. The next run tries again.", "red", err=True
+        )
+    return 1 if failed else status
+
+
+def _send_alerts(warehouse: Warehouse, graphs: Sequence[Graph]) -> bool:
+    """Runs `on_failure` and sends the digests. A recipient that is down is no failure: its digest is kept."""
+    errors: list[KmsError] = []
 
     def warn(line: str) -> None:
         tell(line, "yellow", err=True)
@@ -52,9 +65,11 @@ def send_alerts(warehouse: Warehouse, graphs: Sequence[Graph]) -> None:
         try:
             run_on_failure(warehouse, graph, lambda line: tell(line, err=True), warn)
         except KmsError as error:
+            errors.append(error)
             warn(f"on_failure of {graph.topic.name} has to wait: {error}")
-    for line in send_digests(warehouse, graphs):
+    for line in send_digests(warehouse, graphs, on_error=errors.append):
         warn(line)
+    return not errors
 
 
 def print_report(session: Session, project: Project, report: Report) -> None:

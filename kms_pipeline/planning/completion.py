@@ -1,6 +1,7 @@
 """The one check that all which a command was asked for is done. It believes the log, and not the run's report."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import date
 
 from kms_pipeline.planning.request import Outcome, Report
@@ -34,4 +35,4 @@ def checked(session: Session, report: Report, asked: Iterable[Step], run_id: str
                 else "it has not loaded"
             )
             outcomes[step] = Outcome(*step, "failed", f"the log says that {state}. See why with: kms plan")
-    return Report(outcomes, report.corrections)
+    return replace(report, outcomes=outcomes)

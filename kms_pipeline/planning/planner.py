@@ -218,4 +218,4 @@ def name_first_causes(
         else:
             message = (step.cause or step).sentence if step else outcome.message
         outcomes[outcome.step] = replace(outcome, message=message)
-    return Report(outcomes, report.corrections)
+    return replace(report, outcomes=outcomes)

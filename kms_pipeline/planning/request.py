@@ -118,6 +118,7 @@ class Correction:
 class Report:
     outcomes: dict[Step, Outcome] = field(default_factory=dict)
     corrections: list[Correction] = field(default_factory=list)
+    has_failed_clean_up: bool = False
 
     @property
     def problems(self) -> list[Outcome]:
@@ -126,6 +127,7 @@ class Report:
     def add(self, later: "Report") -> None:
         """A step that a correction has run keeps that outcome when its own day then finds it unchanged."""
         self.corrections += later.corrections
+        self.has_failed_clean_up |= later.has_failed_clean_up
         for step, outcome in later.outcomes.items():
             if outcome.result != "unchanged" or step not in self.outcomes:
                 self.outcomes[step] = outcome

@@ -75,6 +75,7 @@ def clean_up(
             if any(outcome.result == "success" for outcome in report.outcomes.values()):
                 prune(session, warehouse.project, graph)
     except KmsError as error:
+        report.has_failed_clean_up = True
         listener.say(f"{graph.topic.name}: the clean-up after the run is left to the next one: {error}")
 
 

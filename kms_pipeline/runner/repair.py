@@ -106,8 +106,9 @@ def rebuild(
         driver = Driver(facts, execution)
         for group in groups:
             driver.rebuild(group)
-        clean_up(warehouse, graph, execution.attempts, driver.report, listener)
-    return driver.report
+        report = driver.report
+        clean_up(warehouse, graph, execution.attempts, report, listener)
+    return report
 
 
 def lost_in_rebuild(session: Session, groups: Sequence[Group]) -> list[str]:

@@ -1,6 +1,7 @@
 """Whichever statement breaks, the command fails with a cause, and the tables are what the log says."""
 
 import itertools
+import re
 import sys
 from contextlib import contextmanager
 
@@ -72,7 +73,7 @@ def test_each_statement_is_broken_in_turn(feed, kms, work):
         "correction": ["run", "t", "--day", day(2)],
         "rebuild": ["rebuild", "t", "--yes"],
     }[work]
-    failures = 0
+    afterwards = set()
     for number in itertools.count(1):
         if work == "load":
             feed.rewind(1)
@@ -86,9 +87,10 @@ def test_each_statement_is_broken_in_turn(feed, kms, work):
         if not broke:
             assert status == 0, output
             break
-        assert "the planted error" in output, (number, output)
-        failures += bool(status)
-        # Once all has loaded, the clean-up and the alerts are left to the next run, and fail no command.
-        assert status or "clean-up" in output or "t has to wait" in output, (number, output)
-        assert status or feed.value("SELECT name FROM t_refined.trees") == name
-    assert failures > 60
+        assert status and "the planted error" in output, (number, output)
+        if "The load itself is done" in output:
+            assert feed.value("SELECT name FROM t_refined.trees") == name
+            assert feed.statuses("refined/trees") == ["success"] * 2
+            afterwards.update(re.findall("but (.*) after it failed", output))
+    assert number > 60
+    assert afterwards == {"the clean-up", "the alerts"}
