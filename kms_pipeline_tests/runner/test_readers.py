@@ -85,6 +85,9 @@ def test_the_summary_counts_refined_rows_that_changed_with_another_topic(feed):
     assert {(w.name, on): rows for (w, on), rows in correction.changed_rows.items()} == {
         ("refined/nests", day(1)): 2
     }
+    feed.deliver("trees", 1, "id,name", "1,oak")
+    loaded(feed.run_days(1))
+    assert f"{day(1)} changed by 2 rows in refined/nests" in feed.kms("run").output
 
 
 def test_a_topic_that_was_out_of_the_project_during_a_correction_is_stale_when_it_returns(feed):

@@ -50,6 +50,9 @@ HEADERS = {
     "ETags differ by node": lambda request, body: {"Content-Length": len(body), "ETag": f'"{next(NODES)}"'},
     "so do old dates": lambda request, body: {"Last-Modified": formatdate(1e9 + next(NODES), usegmt=True)},
     "the date is always now": lambda request, body: {"Last-Modified": formatdate(usegmt=True)},
+    "and each answer takes a second": lambda request, body: dict.fromkeys(
+        ["Date", "Last-Modified"], formatdate(time.time() + next(NODES), usegmt=True)
+    ),
     "the date is 1970": lambda request, body: {"Last-Modified": formatdate(0, usegmt=True)},
 }
 
