@@ -20,6 +20,17 @@ CHECKOUT = Path(__file__).parents[1]
 DOCS = CHECKOUT / "docs"
 PAGES = {path.relative_to(DOCS).as_posix(): path.read_text() for path in DOCS.rglob("*.md")}
 README = (CHECKOUT / "README.md").read_text()
+OPTION_TABLES = {
+    "kms": ("reference/options.md", "kms.yaml"),
+    "kms.hub": ("reference/hub.md", "Options under `hub`"),
+    "kms.hub.instances.tables": ("reference/hub.md", "Options under `hub`"),
+    "topic": ("reference/options.md", "A topic"),
+    "topic.tables": ("reference/options.md", "A table"),
+    "topic.tables.columns": ("reference/files.md", "Column options"),
+    "topic.tables.columns.references": ("reference/options.md", "References"),
+    "topic.tables.refined": ("reference/options.md", "Refined"),
+    "topic.workflows": ("reference/options.md", "A custom workflow"),
+}
 
 
 def commands(command, path="kms"):
@@ -28,43 +39,93 @@ def commands(command, path="kms"):
     return [found for name, child in command.commands.items() for found in commands(child, f"{path} {name}")]
 
 
-def options(annotation):
+def options(annotation, path):
+    """Each option as the path that leads to it, such as `topic.tables.format.quote`."""
     if isinstance(annotation, type) and issubclass(annotation, Options):
         for name, field in annotation.model_fields.items():
-            yield field.alias or name
-            yield from options(field.annotation)
-    for inner in typing.get_args(annotation):
-        yield from options(inner)
+            yield (inner := f"{path}.{field.alias or name}")
+            yield from options(field.annotation, inner)
+    for argument in typing.get_args(annotation):
+        yield from options(argument, path)
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
 
 
-@pytest.mark.parametrize(("path", "command"), commands(typer.main.get_command(app)))
-def test_each_command_is_documented_with_its_flags(path, command):
-    rows = [
-        line
-        for line in PAGES["reference/commands.md"].splitlines()
-        if re.search(rf"`{path}\b", line) or line.startswith("| `--")
-    ]
-    text = "\n".join(row for row in rows if path == "kms run" or not row.startswith("| `--"))
-    assert f"`{path}" in text
-    flags = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")} - {
-        "--project"
-    }
-    assert [flag for flag in flags if ("JSON" if flag == "--json" else flag) not in text] == []
+def rows(text):
+    """Each row of a table, as its first cell and as a whole."""
+    return [(row.split("|")[1], row) for row in re.findall(r"^\|.*", text, re.MULTILINE)]
+
+
+def code_words(text):
+    return set(re.findall(r"[\w-]+", " ".join(re.findall(r"`([^`]+)`", text))))
+
+
+def missing_commands(page):
+    """A flag counts only in a row of its own command."""
+    missing = []
+    for path, command in commands(typer.main.get_command(app)):
+        own = [row for first, row in rows(page) if re.search(rf"`{path}[ `]", first)]
+        if not own:
+            missing.append(path)
+        if path == "kms run":
+            own += [first for first, _ in rows(page) if first.startswith(" `--")]
+        named = {"--project", *code_words("".join(own))}
+        named |= {"--json" for row in own if row.endswith("JSON |")}
+        flags = [flag for one in command.params for flag in (*one.opts, *one.secondary_opts)]
+        missing += [f"{path} {flag}" for flag in flags if flag.startswith("--") and flag not in named]
+    return missing
+
+
+def missing_options(pages):
+    """An option counts in the table of its block, or beside the option that holds it. Namesakes do not count."""
+    reference = "\n\n".join(text for page, text in pages.items() if page.startswith("reference/"))
+    parts = re.split(r"\n\n|\n(?=\|)", re.sub(r"(?s)```.*?```", "", reference))  # paragraphs and rows
+    missing = []
+    for path in [*options(Settings, "kms"), *options(Topic, "topic")]:
+        block, _, name = path.rpartition(".")
+        holder = block.rpartition(".")[2]
+        if block in OPTION_TABLES:
+            page, heading = OPTION_TABLES[block]
+            section = pages[page].partition(f"# {heading}\n")[2].partition("\n##")[0]
+            places = [first for first, _ in rows(section)]
+        else:
+            places = [part for part in parts if holder in code_words(part)]
+        if name not in code_words("".join(places)):
+            missing.append(path)
+    return missing
+
+
+def test_each_command_is_documented_with_its_flags():
+    assert missing_commands(PAGES["reference/commands.md"]) == []
 
 
 def test_each_option_and_variable_is_documented():
-    reference = "".join(text for page, text in PAGES.items() if page.startswith(("reference/", "how-to/hub")))
-    code = " ".join(re.findall(r"`([^`\n]+)`", reference))
-    assert {*options(Settings), *options(Topic)} - set(re.findall(r"\w+", code)) == set()
+    assert missing_options(PAGES) == []
     source = "".join(path.read_text() for path in (CHECKOUT / "kms_pipeline").rglob("*.py"))
     assert (
         set(re.findall(r"\bKMS_[A-Z_]+", source)) - set(re.findall(r"KMS_\w+", "".join(PAGES.values())))
         == set()
     )
+
+
+@pytest.mark.parametrize(
+    ("words", "missed"),
+    [
+        ("| `kms db stop` ", "kms db stop"),
+        ("`--header` or", "kms add --header"),
+        ("`--no-header`", "kms add --no-header"),
+        ("| `--accept` ", "kms run --accept"),
+        ("[--today DAY]", "kms hub cleanup --today"),
+        ("`enabled`, `timeout`, ", "topic.tables.timeout"),
+        ("| `at` ", "topic.tables.columns.references.at"),
+        ("`table`, `source` and", "kms.hub.replicas.source"),
+    ],
+)
+def test_a_gap_in_the_manual_is_found_although_the_word_stands_elsewhere(words, missed):
+    pages = {page: text.replace(words, "| " * words.startswith("|")) for page, text in PAGES.items()}
+    assert missed in missing_commands(pages["reference/commands.md"]) + missing_options(pages)
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
