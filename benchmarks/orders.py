@@ -1,5 +1,7 @@
 """Synthetic, seeded files of orders with seven columns."""
 
+from datetime import date
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,6 +37,32 @@ def write_day(path, day, *, rows, stored, bad=0.0):
             table = _table(random, day, keys[chosen], seconds[chosen], bad)
             csv.write_csv(table, file, csv.WriteOptions(include_header=not start, quoting_style="none"))
     return stored + new
+
+
+def write_snapshot(path, number, *, rows):
+    """The whole table on a day. Each day updates 0.8% of the rows, deletes 0.1% and adds as many."""
+    first = number * (rows // 1000) + 1
+    with path.open("wb") as file:
+        for start in range(0, rows, CHUNK):
+            keys = np.arange(first + start, first + min(start + CHUNK, rows))
+            keys = keys[np.argsort(keys * 7919 % 10_007, kind="stable")]  # An export is in no key order.
+            version = (number + keys) // 125
+            table = _table(_Fixed(keys * 1000 + version), date(2024, 1, 1), keys, version % 80_000, 0)
+            csv.write_csv(table, file, csv.WriteOptions(include_header=not start, quoting_style="none"))
+
+
+class _Fixed:
+    """Stands in for a random generator. A row's values depend on its seed alone."""
+
+    def __init__(self, seeds):
+        self.state = seeds.astype(np.uint64)
+
+    def random(self, _size):
+        self.state = (self.state ^ self.state >> 31) * np.uint64(0x9E3779B97F4A7C15)
+        return (self.state >> 11) / 2**53
+
+    def integers(self, low, high, size):
+        return (low + self.random(size) * (high - low)).astype(np.int64)
 
 
 def _table(random, day, keys, seconds, bad):

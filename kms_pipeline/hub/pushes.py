@@ -115,7 +115,7 @@ def _copy_batch(session: Session, push: Push, number: int, name: str, batch: Bat
         for column, value in zip(store.period_columns, _period_values(push.day), strict=True):
             rows = rows.append_column(column, pa.repeat(value, rows.num_rows))
         session.copy(
-            f"COPY {store.relation} ({listed([*rows.column_names, '_push'])}) FROM STDIN (FORMAT csv)",
+            f"COPY {store.relation} ({listed([*rows.column_names, '_push'])}) FROM STDIN",
             pa.BufferReader(Batch(rows, [], 0).copy_data(number)),
         )
     if rejects := [one for index, one in enumerate(batch.rejects) if index not in deletions]:

@@ -51,7 +51,7 @@ def scalar(value: str | None) -> pa.Scalar:
     return (pa.nulls(1, pa.string()) if value is None else from_texts([value]))[0]
 
 
-def to_numbers(array: pa.Array, dtype: type = np.int32) -> Numbers:
+def to_numbers(array: pa.Array, dtype: type | str = np.int32) -> Numbers:
     values: Numbers = np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))
     return values[array.offset :]
 

@@ -1,16 +1,17 @@
 """What reading yields: good rows that are ready for COPY, and the rows that were set aside."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
-from pyarrow import csv
+import pyarrow.compute as pc
 
-from kms_pipeline.parse.arrays import scalar, sizes_of
+from kms_pipeline.parse.arrays import bytes_of, scalar
 from kms_pipeline.parse.limits import MAX_RECORD_SHOWN
 from kms_pipeline.sql.values import storable
+
+_ESCAPES = {"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 
 
 @dataclass(frozen=True)
@@ -39,22 +40,35 @@ class Batch:
     """How many more rows were delivered, which have an erased key."""
     erased_without_key: int = 0
 
-    def copy_data(self, part: int) -> pa.Buffer:
-        """The rows for `COPY ... (FORMAT csv)`, with `part` as a last column."""
-        rows = self.rows.append_column("_part", pa.repeat(scalar(str(part)), self.rows.num_rows))
-        # Quotes cost both sides time. Arrow refuses to leave them out where a value needs them,
-        # except for empty text, which would then be null.
-        texts = (chunk for column in self.rows.columns[:-1] for chunk in column.chunks)
-        if all(np.count_nonzero(sizes_of(one)) + one.null_count == len(one) for one in texts):
-            with suppress(pa.ArrowInvalid):
-                return _written(rows, "none")
-        return _written(rows, "needed")
+    @cached_property
+    def lines(self) -> pa.Array:
+        """Each row's values as COPY reads them, without `_line`."""
+        return copy_lines(self.rows.columns[:-1])
+
+    def copy_data(self, part: int) -> bytes:
+        """The rows in COPY's text format, which the server reads quicker than CSV, with `part` as a last column."""
+        if not self.rows.num_rows:
+            return b""
+        last = copy_lines(self.rows.columns[-1:])
+        body = [self.lines] * (self.rows.num_columns > 1)
+        return bytes_of(pc.binary_join_element_wise(*body, last, scalar(f"{part}\n"), scalar("\t"))).tobytes()
 
 
-def _written(rows: pa.Table, quoting: str) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    csv.write_csv(rows, sink, csv.WriteOptions(include_header=False, batch_size=2048, quoting_style=quoting))
-    return sink.getvalue()
+def copy_lines(columns: Iterable[pa.Array | pa.ChunkedArray]) -> pa.Array:
+    """One text for each row in COPY's text format, without its line end."""
+    texts = (one.combine_chunks() if isinstance(one, pa.ChunkedArray) else one for one in columns)
+    escaped = (_escaped(one.cast(pa.string())) for one in texts)
+    return pc.binary_join_element_wise(
+        *escaped, scalar("\t"), null_handling="replace", null_replacement=r"\N"
+    )
+
+
+def _escaped(texts: pa.Array) -> pa.Array:
+    data = bytes_of(texts)
+    if len(data) and (data.min() <= ord("\r") or (data == ord("\\")).any()):
+        for character, escape in _ESCAPES.items():
+            texts = pc.replace_substring(texts, character, escape)
+    return texts
 
 
 def excerpt(text: str, length: int = MAX_RECORD_SHOWN) -> str:

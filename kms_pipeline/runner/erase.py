@@ -26,6 +26,7 @@ from kms_pipeline.sql.session import Session
 from kms_pipeline.state.erasures import name_of, set_finished
 from kms_pipeline.state.log import read_log
 from kms_pipeline.state.migrations import migrate
+from kms_pipeline.state.snapshots import vacuum_hashes
 from kms_pipeline.steps.base import Listener
 from kms_pipeline.tables.erased import target_of
 
@@ -133,3 +134,4 @@ def _vacuum(session: Session, findings: Findings) -> None:
     for stage in findings.tables:
         for relation, _ in findings.rows_of(stage).relations():
             session.run(f"VACUUM (ANALYZE) {relation}")
+    vacuum_hashes(session)

@@ -10,6 +10,9 @@ from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Decimal
 
+BINARY_HEADER, BINARY_TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+"""What stands around the rows in COPY's binary format."""
+
 _TOKEN = re.compile(
     r"""
       (?<![\w$])[eE]'(?:[^'\\]+|\\.|'')*+'

@@ -14,8 +14,12 @@ def _table(workflow: Workflow) -> str:
     return f"{literal(workflow.topic.name)}, {literal(workflow.subtopic)}"
 
 
+def is_table(workflow: Workflow) -> str:
+    return f"(topic, table_name) = ({_table(workflow)})"
+
+
 def read_shape(session: Session, workflow: Workflow) -> Any:
-    return session.value(f"SELECT shape FROM etl.shapes WHERE (topic, table_name) = ({_table(workflow)})")
+    return session.value(f"SELECT shape FROM etl.shapes WHERE {is_table(workflow)}")
 
 
 def storing_shape(workflow: Workflow, shape: dict[str, Any]) -> str:
@@ -34,19 +38,23 @@ def read_staged(session: Session, stage: Workflow, token: str) -> Any:
 
 
 def write_staged(session: Session, stage: Workflow, token: str, facts: dict[str, Any]) -> None:
+    """The hashes of the snapshot that raw has applied stay only if this delivery can be compared with them."""
     session.run(
         f"""
+        DELETE FROM etl.snapshot_hashes WHERE {is_table(stage)} AND snapshot IS DISTINCT FROM
+            (SELECT applied ->> 'snapshot' FROM etl.staged WHERE {is_table(stage)} AND :is_hashed);
         INSERT INTO etl.staged VALUES ({_table(stage)}, :token, :facts)
         ON CONFLICT (topic, table_name) DO UPDATE SET (token, facts) = (excluded.token, excluded.facts)
         """,
         token=token,
         facts=facts,
+        is_hashed=bool(facts["snapshot"]),
     )
 
 
 def forgetting_staged(workflow: Workflow) -> str:
     """A statement, to run in one transaction with the DDL that replaces the stage table."""
-    return f"DELETE FROM etl.staged WHERE (topic, table_name) = ({_table(workflow)})"
+    return f"DELETE FROM etl.staged WHERE {is_table(workflow)}"
 
 
 def newest_ever_loaded(session: Session, workflow: Workflow) -> date | None:

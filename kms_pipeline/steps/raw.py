@@ -22,6 +22,7 @@ from kms_pipeline.steps.findings import (
 from kms_pipeline.tables import references
 from kms_pipeline.tables.raw import RawWriter, SideEffects, repoint_only
 from kms_pipeline.tables.row_filter import DISPOSITIONS, RowFilter
+from kms_pipeline.tables.snapshots import Snapshot
 from kms_pipeline.tables.stage import held, load_stage, lock_stage
 from kms_pipeline.tables.stage_input import Staged
 from kms_pipeline.tables.target import Target
@@ -39,7 +40,7 @@ class RawStep(Runnable):
         with blamed_on("filter or delete_when"):
             row_filter.apply()
         self._reject(raw, row_filter)
-        effects = RawWriter(raw, row_filter, self._complete_within).write()
+        effects = self._write(raw, row_filter)
         self._check_balance(raw, row_filter)
         self._check_deletes(raw.counts.delete or effects.spared)
         task.notes += self._notes(staged, effects)
@@ -52,6 +53,15 @@ class RawStep(Runnable):
         found = {name: note_findings(rows, name, rule, task.buffer) for name, rule in rules.items()}
         if not task.accepted and not task.skipped:
             check_findings(workflow, found)
+
+    def _write(self, raw: Target, row_filter: RowFilter) -> SideEffects:
+        writer = RawWriter(raw, row_filter, self._complete_within)
+        if not row_filter.staged.snapshot:
+            return writer.write()
+        snapshot = Snapshot(raw, row_filter, row_filter.staged.snapshot)
+        effects = writer.write(snapshot.difference())
+        snapshot.remember()
+        return effects
 
     @property
     def _complete_within(self) -> tuple[str, ...] | None:

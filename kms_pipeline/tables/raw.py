@@ -10,7 +10,9 @@ from kms_pipeline.tables.history import write_history
 from kms_pipeline.tables.numbers import give_numbers, number_join
 from kms_pipeline.tables.repointing import repoint
 from kms_pipeline.tables.row_filter import RowFilter
+from kms_pipeline.tables.snapshots import Difference
 from kms_pipeline.tables.target import Target, as_delivered
+from kms_pipeline.tables.unchanged import is_worth_a_join, without_unchanged
 from kms_pipeline.tables.versions import Versions
 
 
@@ -32,13 +34,14 @@ class RawWriter:
         self._table, self._names = raw.workflow.table, Relations.of(raw.workflow)
         self._pointers, self._effects = references.pointers_of(raw), SideEffects()
 
-    def write(self) -> SideEffects:
+    def write(self, difference: Difference | None = None) -> SideEffects:
+        """With a `difference`, only its rows and keys are looked at."""
         raw, table = self._raw, self._table
-        absent = self._absent()
+        absent = self._absent(difference)
         if table.dated_by:
             self._write_versions(absent)
         else:
-            self._write_rows(absent)
+            self._write_rows(absent, difference)
         if raw.workflow.topic.is_referenced(self._names.name):
             references.make_singleton(raw)
         raw.refresh_statistics()
@@ -48,8 +51,8 @@ class RawWriter:
             self._remember_sequence(quote(table.sequence))
         return self._effects
 
-    def _write_rows(self, absent: str | None) -> None:
-        raw, rows = self._raw, self._filter.rows
+    def _write_rows(self, absent: str | None, difference: Difference | None) -> None:
+        raw, rows = self._raw, difference.rows if difference else self._filter.rows
         if absent:
             raw.delete(absent)
         elif self._within is None and self._filter.counts["tombstone"]:
@@ -58,6 +61,10 @@ class RawWriter:
         self._effects.repointed = repoint(raw, [one for one in self._pointers if one.options.repoints])
         self._add_keys(rows)
         values, joins = self._values(f"_t.ctid IS NOT NULL AND {raw.is_real('_t')}", "_t")
+        if difference:
+            raw.counts.unchanged += difference.unchanged
+        elif self._within is not None and is_worth_a_join(raw, self._filter.staged.rows):
+            rows = without_unchanged(raw, rows, values, joins)
         (raw.upsert if raw.key else raw.append)(rows, values, joins)
 
     def _write_versions(self, absent: str | None) -> None:
@@ -79,20 +86,23 @@ class RawWriter:
         self._effects.repointed += repoint(versions.history, [p for p in repointing if p.link.is_to_itself])
         versions.settle()
 
-    def _absent(self) -> str | None:
+    def _absent(self, difference: Difference | None) -> str | None:
         """The condition that a full delivery lacks a row `_t`. A rejected or outdated row's key counts as present."""
         raw, row_filter, key = self._raw, self._filter, listed(self._raw.key)
         if self._within is None:
             return None
+        rows, suspects = row_filter.rows, []
+        if difference and difference.gone:
+            rows, suspects = difference.rows, [raw.among(difference.gone)]
         present = [
-            f"SELECT {key} FROM {row_filter.rows} AS _s",
+            f"SELECT {key} FROM {rows} AS _s",
             f"SELECT {key} FROM {self._names.noted_keys} WHERE _repeated IS NULL",
         ]
         if row_filter.counts["reject"]:
             present.append(f"SELECT {key} FROM {row_filter.taken('reject')} AS _s")
         if row_filter.counts["duplicate"] and self._table.sequence and self._table.delivery == "full":
             present.append(f"SELECT {key} FROM {row_filter.taken('duplicate')} AS _s")
-        conditions = [raw.is_real("_t"), *(f"NOT {raw.among(f'({keys})')}" for keys in present)]
+        conditions = [raw.is_real("_t"), *suspects, *(f"NOT {raw.among(f'({keys})')}" for keys in present)]
         absent = " AND ".join([*conditions, *([self._is_covered(self._within)] if self._within else [])])
         if row_filter.staged.unreadable_keys:
             # A rejected row whose key cannot be read may be any of the absent ones.

@@ -29,7 +29,7 @@ class RowFilter:
     def __init__(self, raw: Target, staged: Staged) -> None:
         self._raw, self._session, self._table, self.staged = raw, raw.session, raw.workflow.table, staged
         self._names = Relations.of(raw.workflow)
-        self._dispositions: Relation | None = None
+        self.dispositions: Relation | None = None
         self.alias = quote(raw.workflow.subtopic)
         self.counts: Counter[Disposition] = Counter()
 
@@ -40,13 +40,13 @@ class RowFilter:
             return str(self._names.stage)
         return f"""(
             SELECT * FROM {self._names.stage} AS _s
-            WHERE NOT EXISTS (SELECT FROM {self._dispositions} AS _f WHERE {_SAME_ROW})
+            WHERE NOT EXISTS (SELECT FROM {self.dispositions} AS _f WHERE {_SAME_ROW})
         )"""
 
     def taken(self, disposition: Disposition) -> str:
         return f"""(
             SELECT _s.*, _column, _reason FROM {self._names.stage} AS _s
-            JOIN {self._dispositions} AS _f ON {_SAME_ROW} AND _disposition = '{disposition}'
+            JOIN {self.dispositions} AS _f ON {_SAME_ROW} AND _disposition = '{disposition}'
         )"""
 
     def apply(self) -> None:
@@ -157,9 +157,9 @@ class RowFilter:
             )
 
     def _note(self, disposition: Disposition, query: str) -> int:
-        self._dispositions = self._dispositions or scratch_table(self._session, "dispositions", _COLUMNS)
-        taken = self._raw.run(f"INSERT INTO {self._dispositions} {query}")
+        self.dispositions = self.dispositions or scratch_table(self._session, "dispositions", _COLUMNS)
+        taken = self._raw.run(f"INSERT INTO {self.dispositions} {query}")
         self.counts[disposition] += taken
         if taken > 100:
-            self._session.run(f"ANALYZE {self._dispositions} (_part, _line, _disposition)")
+            self._session.run(f"ANALYZE {self.dispositions} (_part, _line, _disposition)")
         return taken

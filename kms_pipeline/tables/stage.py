@@ -1,12 +1,13 @@
 """Stage: one day's delivery, typed, with identical rows counted once."""
 
+import io
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import date
 from tempfile import SpooledTemporaryFile, TemporaryFile
 from typing import Any
 
-from kms_pipeline.spec.relations import Relation, Relations, joined, listed
+from kms_pipeline.spec.relations import Relation, Relations, listed
 from kms_pipeline.spec.workflows import Workflow, digest
 from kms_pipeline.sql.locks import lock
 from kms_pipeline.sql.session import LockedError, Session
@@ -14,10 +15,12 @@ from kms_pipeline.state.rejects import RejectBuffer
 from kms_pipeline.state.shapes import read_staged, write_staged
 from kms_pipeline.state.versions import InputVersion
 from kms_pipeline.storage.archive import Archive
+from kms_pipeline.tables.ahead import ahead
 from kms_pipeline.tables.erased import erased_rows
 from kms_pipeline.tables.shapes import stored_shape
 from kms_pipeline.tables.stage_deletions import PossibleDeletions
-from kms_pipeline.tables.stage_input import CopyInput, Sinks, Staged, parse_delivery
+from kms_pipeline.tables.stage_input import Sinks, Staged, copy_inputs, parse_delivery
+from kms_pipeline.tables.stage_keys import StagedKeys
 
 
 def lock_stage(session: Session, workflow: Workflow) -> None:
@@ -45,16 +48,19 @@ def load_stage(
     optional = shape.optional_on(day) if shape else frozenset()
     # Frozen rows spare the first reader from rewriting every page.
     freeze = _empty(session, names.stage)
-    with TemporaryFile() as rejected_keys, SpooledTemporaryFile(1 << 20) as held_back:
-        erased = erased_rows(session, stage)
+    with (
+        TemporaryFile() as rejected_keys,
+        SpooledTemporaryFile(1 << 20) as held_back,
+        SpooledTemporaryFile(1 << 20) as hashed,
+    ):
+        erased, keys = erased_rows(session, stage), StagedKeys(session, stage, staged, hashed)
         sinks = Sinks(staged, buffer, rejected_keys, PossibleDeletions(stage, held_back), on_rows, erased)
-        feed = CopyInput(
-            parse_delivery(optional, stage, day, version, archive, sinks, session.check_interruption)
-        )
-        with feed:
+        parsed = parse_delivery(optional, stage, day, version, archive, sinks, session.check_interruption)
+        with ahead(parsed) as batches, ahead(copy_inputs(batches, table, keys.hashes)) as inputs:
             target = f"{names.stage} ({listed(table.columns)}, _line, _part)"
-            copy = f"COPY {target} FROM STDIN (FORMAT csv, FREEZE {freeze})"
-            staged.rows = session.copy(copy, feed)
+            for form, data in inputs:
+                copy = f"COPY {target} FROM STDIN (FORMAT {form}, FREEZE {freeze})"
+                staged.rows += session.copy(copy, io.BytesIO(data))
         if table.key:
             _empty(session, names.noted_keys)
             if rejected_keys.tell():
@@ -65,43 +71,10 @@ def load_stage(
             deletions = sinks.deletions.resolve(session, day, staged.files, buffer)
             staged.rows += deletions
             staged.rejected -= deletions
-            _drop_identical(session, stage, staged)
-    write_staged(session, stage, _token(stage, day, version), asdict(staged))
+            keys.drop_identical(is_all_hashed=not deletions)
+        write_staged(session, stage, _token(stage, day, version), asdict(staged))
+        keys.store_hashes()
     return staged
-
-
-def _drop_identical(session: Session, stage: Workflow, staged: Staged) -> None:
-    """Of identical rows, the one stays that `duplicates` would choose by position."""
-    names, table = Relations.of(stage), stage.table
-    key = listed(table.key)
-    if staged.rows > 1000:
-        session.run(f"SET LOCAL default_statistics_target = 5; ANALYZE (SKIP_LOCKED) {names.stage} ({key})")
-    # With nearly every key a group of its own, sorting is quicker than hashing.
-    with session.planning_without("hashagg"):
-        staged.repeated_keys = session.run(
-            f"""
-            INSERT INTO {names.noted_keys} ({key}, _repeated)
-            SELECT {key}, true FROM {names.stage} GROUP BY {key} HAVING count(*) > 1
-            """
-        )
-    if not staged.repeated_keys:
-        return
-    direction = "ASC" if table.duplicates.keep == "first" else "DESC"
-    staged.identical = session.run(
-        f"""
-        ANALYZE (SKIP_LOCKED) {names.noted_keys};
-        DELETE FROM {names.stage} WHERE ctid = ANY(ARRAY(
-            SELECT _tid FROM (
-                SELECT _s.ctid AS _tid,
-                       row_number() OVER (PARTITION BY {listed(table.columns, "_s")}
-                                          ORDER BY _part {direction}, _line {direction}) AS _copy
-                FROM {names.stage} AS _s
-                JOIN {names.noted_keys} AS _k ON {joined(table.key, "_k", "_s")} AND _k._repeated
-            ) AS copies
-            WHERE _copy > 1))
-        """
-    )
-    staged.rows -= staged.identical
 
 
 def _empty(session: Session, relation: Relation) -> bool:

@@ -2,18 +2,19 @@
 
 import csv
 import io
-from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 from datetime import date
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
+from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.values import storable
 from kms_pipeline.state.metrics import Metrics
 from kms_pipeline.state.rejects import RejectBuffer
 from kms_pipeline.state.versions import InputVersion
 from kms_pipeline.storage.archive import Archive
+from kms_pipeline.tables.shortcuts import are_allowed
 from kms_pipeline.tables.stage_deletions import PossibleDeletions
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
     from kms_pipeline.parse import Batch
     from kms_pipeline.parse.keys import KeyFilter
+    from kms_pipeline.tables.row_hashes import RowHashes
 
 
 @dataclass
@@ -39,6 +41,8 @@ class Staged:
     absent: list[list[str]] = field(default_factory=list)
     """For each file, the optional columns that it lacks."""
     notes: list[str] = field(default_factory=list)
+    snapshot: str | None = None
+    """The name under which the hashes of the rows are stored, if they are."""
 
     @property
     def metrics(self) -> Metrics:
@@ -91,8 +95,8 @@ def parse_delivery(
     archive: Archive,
     sinks: Sinks,
     check: Callable[[], None],
-) -> Generator[bytes, None, None]:
-    """Yields the good rows for COPY, and accounts for the others on the way. `check` raises after a timeout."""
+) -> Generator[tuple[int, "Batch"], None, None]:
+    """Yields the good rows with their file's number, and counts the others. `check` raises after a timeout."""
     from kms_pipeline.parse.delivery import read_delivery
 
     files = read_delivery(
@@ -110,32 +114,25 @@ def parse_delivery(
             check()
             sinks.take(batch, number)
             if batch.rows.num_rows:
-                yield bytes(batch.copy_data(number))
+                yield number, batch
         staged.absent.append(sorted(reading.absent))
         staged.notes += [note for note in map(storable, reading.notes) if note not in staged.notes]
 
 
-class CopyInput:
-    """A file for COPY that parses the next batch while the server takes this one."""
+def copy_inputs(
+    batches: Iterable[tuple[int, "Batch"]], table: Table, hashes: "RowHashes | None"
+) -> Generator[tuple[str, bytes], None, None]:
+    """Yields the format and the data for one COPY of each batch, and hashes its rows on the way."""
+    from kms_pipeline.parse.arrays import to_numbers
+    from kms_pipeline.tables.binary_copy import binary_data, binary_rows
 
-    def __init__(self, chunks: Generator[bytes, None, None]) -> None:
-        self._chunks = chunks
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix="parse")
-        self._next = self._pool.submit(next, chunks, b"")
-
-    def read(self, _size: int) -> bytes:
-        if self._next.exception():
-            return b""  # The driver would swallow it, so COPY ends first and __exit__ raises it.
-        chunk: bytes = self._next.result()
-        if chunk:
-            self._next = self._pool.submit(next, self._chunks, b"")
-        return chunk
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, failed: Any, *_: object) -> None:
-        self._pool.shutdown()
-        self._chunks.close()
-        if not failed:
-            self._next.result()
+    types = [column.type for column in table.columns.values()]
+    for part, batch in batches:
+        *columns, lines = (column.combine_chunks() for column in batch.rows.columns)
+        rows = binary_rows(columns, types) if are_allowed() else None
+        if hashes:
+            hashes.add(batch, part, batch.lines if rows is None else rows)
+        if rows is None:
+            yield "text", batch.copy_data(part)
+        else:
+            yield "binary", binary_data(rows, to_numbers(lines, "int64"), part)

@@ -49,6 +49,8 @@ class Target:
         self.columns = stored_columns(session, self.relation)
         self.has_embryos = "_embryo" in self.columns
         self.counts = Counts()
+        self.counted: int | None = None
+        """The number of delivered rows in the table, if they were counted after the last write."""
         self.parameters = {**workflow.topic.calendar.parameters(day), "run_id": run_id}
         self.load_values = {name: _LOAD_VALUES[name] for name in load_columns(workflow.topic)}
         self.is_written = f"{period_column(workflow.topic)} = :period"
@@ -237,6 +239,8 @@ class Target:
         return f"EXISTS (SELECT FROM {keys} AS _k WHERE {joined(self.key, '_k', '_t')})"
 
     def real_count(self) -> int:
+        if self.counted is not None:
+            return self.counted
         return int(
             self.session.value(f"SELECT count(*) FROM {self.relation} AS _t WHERE {self.is_real('_t')}")
         )

@@ -145,7 +145,7 @@ def test_each_value_is_read_exactly_or_rejected(type_):
 def copy(cursor, result, columns):
     cursor.execute(f"CREATE TABLE t ({columns}, line bigint, part int)")
     data = b"".join(bytes(batch.copy_data(7)) for batch in result.batches)
-    cursor.copy_expert("COPY t FROM STDIN (FORMAT csv)", io.BytesIO(data))
+    cursor.copy_expert("COPY t FROM STDIN", io.BytesIO(data))
 
 
 @pytest.fixture

@@ -209,10 +209,13 @@ def another(feed):
         feed.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
-@pytest.mark.parametrize("calendar", CALENDARS)
-def test_any_sequence_of_actions_equals_the_model(feed, calendar):
-    """KMS_TEST_STORIES asks for more stories."""
+@pytest.mark.parametrize(
+    ("calendar", "shortcuts"), [("day", "never"), *((one, "always") for one in CALENDARS)]
+)
+def test_any_sequence_of_actions_equals_the_model(feed, monkeypatch, calendar, shortcuts):
+    """KMS_TEST_STORIES asks for more stories. Those of days are played with and without the shortcuts."""
     stories = int(os.environ.get("KMS_TEST_STORIES") or (6 if calendar == "day" else 1))
+    monkeypatch.setenv("KMS_TEST_SHORTCUTS", shortcuts)
 
     @seed(calendar)
     @settings(max_examples=stories + 1, deadline=None, database=None, suppress_health_check=list(HealthCheck))

@@ -1,0 +1,40 @@
+"""When a delivery takes the shortcuts that spare the server work, and how they name staged rows.
+
+A shortcut never changes a table, a count or a reject. Where it cannot be sure of that, it is not taken.
+"""
+
+import os
+from collections.abc import Iterable
+
+from kms_pipeline.spec.table import Table
+
+_MIN_ROWS = 20_000
+"""Below this, their own statements cost more than they save."""
+MAX_POSITIONS = 2_000_000
+"""The most rows that a statement names one by one."""
+
+PART_BITS = 40
+POSITION = f"((_s._part::bigint << {PART_BITS}) + _s._line)"
+"""One number for a staged row `_s`."""
+
+
+def are_allowed() -> bool:
+    """The tests turn them off, to compare the results."""
+    return os.environ.get("KMS_TEST_SHORTCUTS") != "never"
+
+
+def pays(rows: int) -> bool:
+    """The tests also ask for them on a small delivery."""
+    return are_allowed() and (rows >= _MIN_ROWS or os.environ.get("KMS_TEST_SHORTCUTS") == "always")
+
+
+def is_among(positions: Iterable[int]) -> str:
+    """The condition that a staged row `_s` has one of these positions. The server hashes them."""
+    return f"{POSITION} = ANY('{{{','.join(map(str, positions))}}}'::bigint[])"
+
+
+def is_plain_snapshot(table: Table) -> bool:
+    """Whether each delivery is the whole table, and a row's line alone decides what raw stores for it."""
+    return table.delivery == "full" and not (
+        table.within or table.sequence or table.dated_by or table.references
+    )

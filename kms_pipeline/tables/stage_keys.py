@@ -1,0 +1,87 @@
+"""The keys of the staged rows: which come more than once, and what a later snapshot is compared with."""
+
+import uuid
+from typing import IO
+
+from kms_pipeline.spec.relations import Relations, joined, listed
+from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.sql.session import Session
+from kms_pipeline.state.snapshots import write_bucket
+from kms_pipeline.tables.ahead import ahead
+from kms_pipeline.tables.shortcuts import POSITION, is_among, is_plain_snapshot, pays
+from kms_pipeline.tables.stage_input import Staged
+from kms_pipeline.tables.user_objects import triggers_of
+
+
+class StagedKeys:
+    """`hashes` is to be given each batch of the delivery. They spare the server a sort of all keys."""
+
+    def __init__(self, session: Session, stage: Workflow, staged: Staged, file: IO[bytes]) -> None:
+        # Arrow takes long to import, and most commands stage nothing.
+        from kms_pipeline.tables.row_hashes import RowHashes
+
+        self._session, self._stage, self._staged, self._names = session, stage, staged, Relations.of(stage)
+        hashes = RowHashes(stage.table, file, whole_rows=is_plain_snapshot(stage.table))
+        self.hashes = hashes if stage.table.key and hashes.is_useful else None
+        self._dropped: list[int] = []
+
+    def drop_identical(self, *, is_all_hashed: bool) -> None:
+        """Notes the repeated keys, and leaves one of each set of identical rows."""
+        session, staged, hashes = self._session, self._staged, self.hashes
+        # A trigger may store other values than were hashed.
+        if hashes and (not is_all_hashed or not pays(staged.rows) or triggers_of(session, self._names.stage)):
+            hashes = None
+        suspects = hashes.possible_repeats() if hashes else None
+        if staged.rows > 1000:
+            key = listed(self._stage.table.key)
+            session.run(
+                f"SET LOCAL default_statistics_target = 5; ANALYZE (SKIP_LOCKED) {self._names.stage} ({key})"
+            )
+        if suspects != []:
+            self._note_repeated(is_among(suspects) if suspects else "true")
+        if staged.repeated_keys:
+            self._delete_copies()
+        if hashes and hashes.whole_rows and (suspects or not staged.identical):
+            staged.snapshot = uuid.uuid4().hex
+            if suspects and staged.identical:
+                left = session.rows(
+                    f"SELECT {POSITION} FROM {self._names.stage} AS _s WHERE {is_among(suspects)}"
+                )
+                self._dropped = list(set(suspects) - {position for (position,) in left})
+
+    def store_hashes(self) -> None:
+        if self.hashes and self._staged.snapshot:
+            with ahead(self.hashes.stored(self._dropped)) as buckets:
+                for bucket, data in buckets:
+                    write_bucket(self._session, self._stage, self._staged.snapshot, bucket, data)
+
+    def _note_repeated(self, condition: str) -> None:
+        names, key = self._names, listed(self._stage.table.key)
+        # With nearly every key a group of its own, sorting is quicker than hashing.
+        with self._session.planning_without("hashagg"):
+            self._staged.repeated_keys = self._session.run(
+                f"""
+                INSERT INTO {names.noted_keys} ({key}, _repeated)
+                SELECT {key}, true FROM {names.stage} AS _s WHERE {condition} GROUP BY {key} HAVING count(*) > 1
+                """
+            )
+
+    def _delete_copies(self) -> None:
+        """Of identical rows, the one stays that `duplicates` would choose by position."""
+        names, table, staged = self._names, self._stage.table, self._staged
+        direction = "ASC" if table.duplicates.keep == "first" else "DESC"
+        staged.identical = self._session.run(
+            f"""
+            ANALYZE (SKIP_LOCKED) {names.noted_keys};
+            DELETE FROM {names.stage} WHERE ctid = ANY(ARRAY(
+                SELECT _tid FROM (
+                    SELECT _s.ctid AS _tid,
+                           row_number() OVER (PARTITION BY {listed(table.columns, "_s")}
+                                              ORDER BY _part {direction}, _line {direction}) AS _copy
+                    FROM {names.stage} AS _s
+                    JOIN {names.noted_keys} AS _k ON {joined(table.key, "_k", "_s")} AND _k._repeated
+                ) AS copies
+                WHERE _copy > 1))
+            """
+        )
+        staged.rows -= staged.identical
