@@ -19,6 +19,7 @@ from kms_pipeline.runner import repair
 from kms_pipeline.runner.day import Runner
 from kms_pipeline.spec.project import load_project
 from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.values import literal
 from kms_pipeline.state.migrations import migrate
 from kms_pipeline.steps.base import Listener
 from kms_pipeline_tests.commands import KMS, run_kms
@@ -159,14 +160,19 @@ class Feed:
 
     def state(self):
         """Everything that must equal a clean load: raw, history, refined, counts, rejects and findings."""
-        surrogates = "ARRAY(SELECT name FROM jsonb_object_keys(to_jsonb(r)) AS name WHERE name ~ '_sk$')"
-        exempt = f"- '_run_id' - '_loaded_at' - {surrogates}"
         tables = self.rows(
-            "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname ~ '_(raw|refined)$'"
+            """
+            SELECT format('%I.%I', table_schema, table_name),
+                   array_agg(column_name::text) FILTER (WHERE column_name ~ '_sk$|^_run_id$|^_loaded_at$')
+            FROM information_schema.columns JOIN information_schema.tables USING (table_schema, table_name)
+            WHERE table_schema ~ '_(raw|refined)$' AND table_type = 'BASE TABLE' GROUP BY 1
+            """
         )
         state = {
-            name: self.rows(f"SELECT (to_jsonb(r) {exempt})::text FROM {name} AS r ORDER BY 1")
-            for (name,) in tables
+            name: self.rows(
+                f"SELECT (to_jsonb(r) - {literal(exempt or [])}::text[])::text FROM {name} AS r ORDER BY 1"
+            )
+            for name, exempt in tables
         }
         state["counts"] = self.rows(
             "SELECT topic, workflow, data_date, key, value FROM etl.monitoring_log "

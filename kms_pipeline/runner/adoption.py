@@ -11,6 +11,7 @@ from kms_pipeline.runner.transactions import load_transaction
 from kms_pipeline.spec.errors import KmsError, UsageError
 from kms_pipeline.spec.relations import Relation, Relations, quote
 from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.sql import citus
 from kms_pipeline.sql.catalog import find_relation
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session
@@ -40,6 +41,8 @@ def adopt(warehouse: Warehouse, raw: Workflow, rows: str, history: str | None, l
         holding_topic(warehouse, graph, listener) as session,
         load_transaction(session, graph, group, correcting=True),
     ):
+        if graph.spans_nodes:
+            citus.use_one_connection_per_worker(session)  # It creates tables, and writes to them.
         loaded = newest_loaded(session, group)
         if raw in loaded:
             raise KmsError(

@@ -9,12 +9,15 @@ from kms_pipeline.planning.sequence import Group
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, Relations
 from kms_pipeline.spec.workflows import Workflow, digest
+from kms_pipeline.sql import citus
+from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.layouts import period_column
 from kms_pipeline.state.baselines import log_baseline, set_baselines
 from kms_pipeline.state.entries import write_idle
 from kms_pipeline.state.log import first_under_another_spec
 from kms_pipeline.steps.base import Task, Work
 from kms_pipeline.tables import shapes
+from kms_pipeline.tables.form import form_of
 from kms_pipeline.tables.taking_over import Existing, TakeOver
 from kms_pipeline.tables.target import Target
 from kms_pipeline.tables.undo import undo
@@ -23,6 +26,8 @@ from kms_pipeline.tables.undo import undo
 def reset(work: Work, group: Group, baselines: Baselines) -> None:
     """Leaves each table of a group with today's shape, and with the rows of its baseline or with none."""
     session, graph = work.session, work.graph
+    if graph.spans_nodes:
+        citus.use_one_connection_per_worker(session)  # It may have to create users' views again.
     firsts = {w: first for w in group if (first := baseline_of(graph, baselines, w))}
     raws = [workflow for workflow in firsts if workflow.traits.loads_delivery]
     reshaped = any(
@@ -101,8 +106,9 @@ def _check_convertible(work: Work, raw: Workflow) -> None:
 
 def _copy(work: Work, raw: Workflow) -> Existing:
     def copied(relation: Relation) -> Relation:
-        copy = Relation("pg_temp", f"baseline_{digest(relation.label)}")
-        work.session.run(f"CREATE TEMP TABLE {copy} ON COMMIT DROP AS TABLE {relation}")
+        columns = stored_columns(work.session, relation)
+        copy = form_of(work.session, raw).single_scratch(f"baseline_{digest(relation.label)}", columns)
+        work.session.run(f"INSERT INTO {copy} SELECT * FROM {relation}")
         return copy
 
     names, old = Relations.of(raw), shapes.stored_shape(work.session, raw)

@@ -5,10 +5,14 @@ from contextlib import contextmanager
 
 from kms_pipeline.spec.errors import TransientError
 from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.sql import citus
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.locks import lock
 from kms_pipeline.sql.session import Session
+from kms_pipeline.sql.values import literal
 from kms_pipeline.state.attempts import STOPPED
+from kms_pipeline.tables.form import is_portable
+from kms_pipeline.tables.form_portable import analyze_copies, drop_scratch_tables
 
 
 class Sessions:
@@ -41,7 +45,10 @@ def load_transaction(
     session: Session, graph: Graph, workflows: Iterable[Workflow], *, correcting: bool = False
 ) -> Iterator[None]:
     """It takes locks of its own, because the topic's lock may have been lost with its connection."""
-    topic = graph.topic
+    topic, workflows = graph.topic, list(workflows)
+    on_citus = graph.spans_nodes and citus.is_installed(session)
+    if on_citus:
+        citus.await_commits(session)
     with session.transaction():
         # A period must not read a topic's old state while that topic is marking its readers stale.
         for name in sorted(topic.after):
@@ -50,8 +57,15 @@ def load_transaction(
             lock(session, f"correction/{topic.name}")
         for name in sorted({(graph.group(w)[0] if w.is_undoable else w).name for w in workflows}):
             lock(session, f"sequence/{topic.name}/{name}")
-        session.run(
-            "SET LOCAL TimeZone = :zone; SET LOCAL work_mem = '64MB'; SET LOCAL random_page_cost = 1.1",
-            zone=topic.timezone,
-        )
+        settings = {"TimeZone": literal(topic.timezone), "work_mem": "'64MB'", "random_page_cost": "1.1"}
+        if on_citus:
+            citus.begin_on_workers(session, settings)
+            if any(workflow.writes_copies for workflow in workflows):
+                citus.use_one_connection_per_worker(session)
+        else:
+            session.run("; ".join(f"SET LOCAL {name} = {value}" for name, value in settings.items()))
         yield
+        if any(map(is_portable, workflows)):
+            drop_scratch_tables(session)
+    if on_citus:
+        analyze_copies(session, workflows)

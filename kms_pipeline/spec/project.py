@@ -131,6 +131,9 @@ def _load_topics(root: Path, problems: list[SpecProblem]) -> dict[str, Graph]:
                 graphs[name] = Graph(topics[name], topics)
             except OptionError as error:
                 problems += sources[name].error(error.place, str(error)).problems
+    if any(graph.spans_nodes for graph in graphs.values()):
+        for graph in graphs.values():
+            graph.spans_nodes = True
     return graphs
 
 

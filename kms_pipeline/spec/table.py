@@ -75,6 +75,19 @@ class Table(Delivery):
     expect: dict[str, Bound] = Field(default_factory=dict)
     rules: dict[Name, Rule] = Field(default_factory=dict)
     anomalies: Anomalies | None = None
+    distribute: str | None = None
+
+    @property
+    def is_copied(self) -> bool:
+        """Whether each node of a Citus cluster holds all of it."""
+        return self.distribute == "copy"
+
+    @property
+    def shard_column(self) -> str | None:
+        """The column by which Citus spreads its rows over the nodes."""
+        if self.distribute == "key" and self.key and "key" not in self.key:
+            return self.key[0]
+        return None if self.is_copied else self.distribute
 
     @property
     def references(self) -> dict[str, Reference]:

@@ -9,6 +9,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from kms_pipeline.spec.distribution import check_distribution
 from kms_pipeline.spec.errors import suggestion
 from kms_pipeline.spec.kinds import KINDS, Custom, Kind, dump
 from kms_pipeline.spec.links import Link, links_of
@@ -79,6 +80,21 @@ class Workflow:
         return self.table.key if self.is_layer else self.custom.key if self.traits.schema else ()
 
     @property
+    def is_distributed(self) -> bool:
+        """Whether its table is sharded or copied. That of a `sql` workflow stays on the coordinator."""
+        return self.is_layer and bool(self.table.distribute)
+
+    @property
+    def shard_column(self) -> str | None:
+        return self.table.shard_column if self.is_layer else None
+
+    @property
+    def writes_copies(self) -> bool:
+        """Whether it may write to a table that is whole on each node."""
+        embryos = (link.target for link in self.links if link.options.unknown == "embryo")
+        return self.is_layer and any(table.is_copied for table in (self.table, *embryos))
+
+    @property
     def accumulates(self) -> bool:
         """Whether its table keeps rows that earlier periods have made. Others are worked out whole again."""
         return self.is_undoable and (self.is_layer or not self.key)
@@ -146,6 +162,8 @@ class Graph(Mapping[str, Workflow]):
     def __init__(self, topic: Topic, topics: Mapping[str, Topic] | None = None) -> None:
         """Without the project's `topics`, whatever concerns another topic is left out."""
         self.topic = topic
+        self.spans_nodes = any(table.distribute for table in topic.tables.values())
+        """Whether its loads may meet a distributed table. The project also sets it for those of other topics."""
         found = {workflow.name: workflow for workflow in _workflows(topic, topics)}
         depends_on = {name: list(workflow.depends_on) for name, workflow in found.items()}
         remarks = order_by_reads(topic, depends_on) + [
@@ -276,6 +294,7 @@ def _workflows(topic: Topic, topics: Mapping[str, Topic] | None) -> Iterator[Wor
     for name, table in topic.tables.items():
         stage, raw, refined = f"stage/{name}", f"raw/{name}", f"refined/{name}"
         links = links_of(topic, name, topics)
+        check_distribution(topic, name, links, followed(topic, name))
         referenced = [
             link.target_name for link in links if link.target_topic is topic and not link.is_to_itself
         ]

@@ -69,15 +69,8 @@ def stored_columns(session: Session, relation: Relation | str) -> Columns:
     )
 
 
-def result_columns(session: Session, query: str, /, **values: object) -> Columns:
-    """The columns of a query's result, without running it."""
-    with session.transaction(keep=False):
-        session.run(f"CREATE TEMP TABLE described AS SELECT * FROM ({query}) AS query WITH NO DATA", **values)
-        return stored_columns(session, "pg_temp.described")
-
-
 def scratch_table(session: Session, name: str, columns: Columns) -> Relation:
-    """An empty table that lasts until the commit. It is reused, since each new one holds a lock until then."""
+    """An empty table that the commit drops. It is reused, since each new one holds a lock until then."""
     relation = Relation("pg_temp", f"{name}_{digest(list(columns.items()))}")
     if stored_columns(session, relation):
         session.run(f"TRUNCATE {relation}")

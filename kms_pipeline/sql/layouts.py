@@ -76,13 +76,18 @@ def tracked_tables(workflow: Workflow) -> list[Tracked]:
 
 
 def stage_layouts(workflow: Workflow) -> list[Layout]:
-    """Both tables are a cache of the archive."""
+    """Both tables are a cache of the archive.
+
+    A crash empties unlogged tables on its own node. Only a count of the sharded stage would show that.
+    """
     names, table = Relations.of(workflow), workflow.table
     columns = _declared(workflow, *table.columns)
-    layouts = [Layout(names.stage, columns | {"_line": "bigint", "_part": "integer"}, unlogged=True)]
+    layouts = [
+        Layout(names.stage, columns | {"_line": "bigint", "_part": "integer"}, unlogged=not table.is_copied)
+    ]
     if table.key:
         noted = _declared(workflow, *table.key) | {"_repeated": "boolean"}
-        layouts.append(Layout(names.noted_keys, noted, unlogged=True))
+        layouts.append(Layout(names.noted_keys, noted, unlogged=not table.distribute))
     return layouts
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import quote, relation_of
+from kms_pipeline.sql import citus
 from kms_pipeline.sql.session import Session
 
 # Beside one for each workflow that runs at once: the topic's lock, the log, and Dagster's storage.
@@ -45,6 +46,8 @@ def server_defects(session: Session, project: Project) -> Iterator[Defect]:
         yield Defect(
             "autovacuum is off, so the tables grow with each update and correction. Turn it on.", False
         )
+    if any(graph.spans_nodes for graph in project.graphs.values()) and (why := citus.why_unusable(session)):
+        yield Defect(why[0].upper() + why[1:])
     limit, setting = session.rows(
         """
         SELECT current_setting('max_connections')::int, 'max_connections'

@@ -12,12 +12,12 @@ from kms_pipeline.spec.quality import Rule
 from kms_pipeline.spec.relations import Relations, listed, quote
 from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.sql.catalog import result_columns
 from kms_pipeline.sql.layouts import IS_REAL, period_column
 from kms_pipeline.sql.session import Session, StatementError
 from kms_pipeline.sql.values import bind, enclosed, literal
 from kms_pipeline.state.metrics import Metrics, plain_number
 from kms_pipeline.state.rejects import RejectBuffer
+from kms_pipeline.tables.form import form_of
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ def offenders(rows: DayRows, rule: Rule) -> str:
 def note_findings(rows: DayRows, name: str, rule: Rule, buffer: RejectBuffer) -> int:
     with blamed_on(f"rule {name}"):
         query = offenders(rows, rule)
-        columns = [c for c in result_columns(rows.session, f"SELECT * FROM {query} AS _o") if c[0] != "_"]
+        described = form_of(rows.session, rows.workflow).describe(f"SELECT * FROM {query} AS _o")
+        columns = [name for name in described if name[0] != "_"]
         keyed = bool(rows.key) and set(rows.key) <= set(columns)
         naming = list(rows.key) if keyed else columns
         key = (

@@ -6,7 +6,6 @@ from kms_pipeline.quality.limits import check_deletes, check_rejects
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.quality import Rule
 from kms_pipeline.spec.relations import joined, listed
-from kms_pipeline.sql.catalog import scratch_table
 from kms_pipeline.sql.values import enclosed, literal
 from kms_pipeline.state.metrics import logged_rows
 from kms_pipeline.state.rejects import RejectBuffer
@@ -119,7 +118,7 @@ class RawStep(Runnable):
             keys = session.value(
                 f"SELECT json_agg(_k)::text FROM (SELECT {listed(raw.key)} FROM {offenders(rows, rule)} AS _o) AS _k"
             )
-        found = scratch_table(session, "offenders", {column: raw.columns[column] for column in raw.key})
+        found = raw.form.scratch("offenders", {column: raw.columns[column] for column in raw.key})
         session.run(
             f"INSERT INTO {found} SELECT * FROM json_populate_recordset(NULL::{found}, :keys)", keys=keys
         )

@@ -6,12 +6,13 @@ from concurrent.futures import Future, wait
 
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relations
-from kms_pipeline.sql.catalog import Columns, scratch_table, stored_columns
+from kms_pipeline.sql.catalog import Columns, stored_columns
 from kms_pipeline.sql.layouts import BOOKKEEPING
 from kms_pipeline.steps.findings import DayRows, check_findings, note_findings, own_metrics
 from kms_pipeline.steps.query import DerivedStep
 from kms_pipeline.tables import refined
 from kms_pipeline.tables.derived_shapes import fit_derived
+from kms_pipeline.tables.form import form_of
 from kms_pipeline.tables.target import Target
 from kms_pipeline.usercode.commands import POLL_SECONDS
 from kms_pipeline.usercode.functions import describe_exception, load_function
@@ -20,22 +21,23 @@ from kms_pipeline.usercode.functions import describe_exception, load_function
 class RefinedStep(DerivedStep):
     @property
     def query(self) -> str | None:
-        return refined.derivation(self.workflow)
+        return refined.derivation(self.workflow, refined.changed_rows(self.workflow))
 
     def run(self) -> None:
         session, task, workflow, day = self.session, self.task, self.workflow, self.day
-        query, options = self.query, refined.options(workflow)
+        changed, options = refined.gather_changed(session, workflow, day), refined.options(workflow)
+        query = refined.derivation(workflow, changed)
         if query:
             columns = refined.derived_columns(session, workflow, query, day)
             rows = None if options.sql else query
         else:
-            rows, columns = self._call_function(options.python or "")
+            rows, columns = self._call_function(options.python or "", changed)
             fit_derived(session, workflow, columns)
         target = Target(session, workflow, day, self.work.run_id, undone=task.after_undo)
         rows = rows or refined.materialize(target, query or "", columns)
         complete = not options.sql and not options.python
         copies = refined.one_row_per_key(target, rows, columns) if target.key and not complete else 0
-        refined.write_refined(target, rows, columns, complete=complete)
+        refined.write_refined(target, rows, columns, changed, complete=complete)
         # Without a delivery of its own, the work should not grow with the table.
         is_quiet = task.version is None and (workflow.works_when_idle or workflow.table.repoints)
         derived = DayRows(session, workflow, day, workflow.subtopic, refined.delivered(target, rows))
@@ -48,16 +50,16 @@ class RefinedStep(DerivedStep):
         if not task.accepted:
             check_findings(workflow, found)
 
-    def _call_function(self, name: str) -> tuple[str | None, Columns]:
-        """Returns a temporary table with the rows that the function makes of the changed ones."""
+    def _call_function(self, name: str, rows: str) -> tuple[str | None, Columns]:
+        """Returns a scratch table with the rows that the function makes of the changed ones."""
         from kms_pipeline.tables import frames
 
         session, root = self.session, self.work.project.root
-        changed = frames.read_changed(session, *self.task.step)
+        changed = frames.read_changed(session, *self.task.step, rows)
         stored = stored_columns(session, Relations.of(self.workflow).refined)
         if changed.empty and stored:
             columns = {column: type_ for column, type_ in stored.items() if column not in BOOKKEEPING}
-            return str(scratch_table(session, "derived", columns)), columns
+            return str(form_of(session, self.workflow).scratch("derived", columns)), columns
         function = load_function(name, root)
         result: Future[object] = Future()
 

@@ -26,27 +26,26 @@ def _watched_tables(topic: Topic, watch: Watch) -> list[Tracked]:
 
 def changed_values(topic: Topic, watch: Watch) -> str:
     """The distinct values of the watched columns, old and new, in the rows that `:period` has changed."""
-    select, queries = f"SELECT {listed(watch.columns)}", []
+    select, queries = f"SELECT DISTINCT {listed(watch.columns)}", []
     for table in _watched_tables(topic, watch):
         queries.append(f"{select} FROM {table.relation} WHERE {period_column(topic)} = :period")
         queries += [f"{select} FROM {table.images} WHERE _changed_on = :period"] * bool(table.key)
     return f"(SELECT DISTINCT * FROM ({' UNION ALL '.join(queries)}) AS _c)"
 
 
-def following_rows(refined: Workflow) -> str:
-    """The raw rows that `:period` has not written, but whose followed rows it has changed."""
-    raw, key, period = Relations.of(refined).raw, listed(refined.key), period_column(refined.topic)
-    queries = []
+def following_rows(refined: Workflow, fence: str) -> list[str]:
+    """For each watch, the raw rows `_f` that `:period` has not written, but whose followed rows it has changed."""
+    raw, period, queries = Relations.of(refined).raw, period_column(refined.topic), []
     for watch in refined.watches:
         pairs = zip(watch.own, watch.columns, strict=True)
         match = " AND ".join(f"_f.{quote(own)} = _c.{quote(theirs)}" for own, theirs in pairs)
         queries.append(
             f"""
             SELECT _f.* FROM {changed_values(refined.topic, watch)} AS _c,
-                 LATERAL (SELECT * FROM {raw} AS _f WHERE {match} AND _f.{period} <> :period OFFSET 0) AS _f
+                 LATERAL (SELECT * FROM {raw} AS _f WHERE {match} AND _f.{period} <> :period {fence}) AS _f
             """
         )
-    return f"SELECT DISTINCT ON ({key}) * FROM ({' UNION ALL '.join(queries)}) AS _f"
+    return queries
 
 
 def is_refreshed(target: Target) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from datetime import date
 
-from kms_pipeline.spec.relations import listed
+from kms_pipeline.spec.relations import Relation, listed, quote
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.sql.catalog import scratch_table
+from kms_pipeline.sql.catalog import Columns, scratch_table
 from kms_pipeline.sql.layouts import Tracked, main_table, period_column, period_type, versions_table
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import Step
@@ -20,9 +20,12 @@ class Comparison:
         self._session, self._tables = session, [table for table in tables if table.columns]
         self._type = next((period_type(workflow.topic) for workflow in first_days), "date")
         columns = {"workflow": "integer", "day": self._type, "key": "bigint", "value": "bigint"}
-        self._before = scratch_table(session, "written", columns)
+        shared = scratch_table(session, "written", columns)
+        self._before = [
+            _own_scratch(table, columns) if table.form.is_portable else shared for table in self._tables
+        ]
         for number, table in enumerate(self._tables):
-            table.run(f"INSERT INTO {self._before} SELECT {number}, * FROM {_written(table)}")
+            table.run(f"INSERT INTO {self._before[number]} SELECT {number}, * FROM {_written(table)}")
 
     def changed_rows(self) -> dict[Step, int]:
         changed = {
@@ -34,8 +37,9 @@ class Comparison:
 
     def _compare(self, number: int, table: Target) -> list[tuple[date, int]]:
         """Compares a sum for each period first, so that only the periods that differ are compared key by key."""
+        shard = ", _shard" * bool(table.form.shard_column)
         both = f"""(
-            SELECT day, key, value, -1 AS sign FROM {self._before} WHERE workflow = {number}
+            SELECT day, key, value{shard}, -1 AS sign FROM {self._before[number]} WHERE workflow = {number}
             UNION ALL SELECT *, 1 FROM {_written(table)}
         ) AS _both"""
         # Hashed again, since two rows that swap a value would leave a plain sum as it was.
@@ -48,14 +52,22 @@ class Comparison:
             f"""
             SELECT day, sum(rows)::bigint
             FROM (SELECT day, greatest(sum(net) FILTER (WHERE net > 0), -sum(net) FILTER (WHERE net < 0)) AS rows
-                  FROM (SELECT day, key, sum(sign) AS net FROM {both} WHERE day = ANY(:days::{self._type}[])
-                        GROUP BY day, key, value HAVING sum(sign) <> 0) AS versions
-                  GROUP BY day, key) AS keys
+                  FROM (SELECT day, key{shard}, sum(sign) AS net FROM {both} WHERE day = ANY(:days::{self._type}[])
+                        GROUP BY day, key{shard}, value HAVING sum(sign) <> 0) AS versions
+                  GROUP BY day, key{shard * bool(table.key)}) AS keys
             GROUP BY day
             """,
             **table.parameters,
             days=[day for (day,) in differing],
         )
+
+
+def _own_scratch(table: Target, columns: Columns) -> Relation:
+    """The hashes stay on the shards of their rows."""
+    shard = table.form.shard_column
+    return table.form.scratch(
+        "written", columns | ({"_shard": table.columns[shard]} if shard else {}), by="_shard"
+    )
 
 
 def _compared(workflow: Workflow) -> Tracked:
@@ -69,13 +81,14 @@ def _written(table: Target) -> str:
     key = _hash(table.workflow, listed(table.key)) if table.key else "0::bigint"
     value = _hash(table.workflow, listed(name for name in table.columns if not name.startswith("_")))
     period = period_column(table.workflow.topic)
+    shard = f", {quote(table.form.shard_column)}" if table.form.shard_column else ""
     since = f"{period} >= :period AND {table.is_real('_t')}"
-    written = [f"SELECT {period}, {key}, {value} FROM {table.relation} AS _t WHERE {since}"]
+    written = [f"SELECT {period}, {key}, {value}{shard} FROM {table.relation} AS _t WHERE {since}"]
     if table.key:
         images = f"{table.images} AS _t WHERE _changed_on >= :period"
         written += [
-            f"SELECT {period}, {key}, {value} FROM {images} AND {since}",
-            f"SELECT _changed_on, {key}, ~{key} FROM {images} AND _deleted",
+            f"SELECT {period}, {key}, {value}{shard} FROM {images} AND {since}",
+            f"SELECT _changed_on, {key}, ~{key}{shard} FROM {images} AND _deleted",
         ]
     return f"({' UNION ALL '.join(written)}) AS _written"
 

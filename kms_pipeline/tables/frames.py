@@ -12,9 +12,10 @@ import pyarrow as pa
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, Relations
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.sql.catalog import Columns, scratch_table, stored_columns
+from kms_pipeline.sql.catalog import Columns, stored_columns
 from kms_pipeline.sql.session import Session
-from kms_pipeline.tables.refined import changed_rows, check_columns
+from kms_pipeline.tables.form import form_of
+from kms_pipeline.tables.refined import check_columns
 
 # Nullable types, since a plain column with one null would turn large keys into inexact floats.
 _DTYPES = {
@@ -41,11 +42,9 @@ _SQL_TYPES: list[tuple[Callable[[Any], bool], str]] = [
 ]
 
 
-def read_changed(session: Session, workflow: Workflow, day: date) -> pd.DataFrame:
+def read_changed(session: Session, workflow: Workflow, day: date, changed: str) -> pd.DataFrame:
     types = stored_columns(session, Relations.of(workflow).raw)
-    rows = session.rows(
-        f"SELECT * FROM {changed_rows(workflow)} AS changed", **workflow.topic.calendar.parameters(day)
-    )
+    rows = session.rows(f"SELECT * FROM {changed} AS changed", **workflow.topic.calendar.parameters(day))
     return pd.DataFrame(
         {
             name: pd.Series([row[index] for row in rows], dtype=_DTYPES.get(type_, object))
@@ -58,7 +57,7 @@ def read_changed(session: Session, workflow: Workflow, day: date) -> pd.DataFram
 def store_result(
     session: Session, workflow: Workflow, given: pd.DataFrame, frame: object
 ) -> tuple[Relation, Columns]:
-    """Copies the function's result into a temporary table."""
+    """Copies the function's result into a scratch table."""
     if not isinstance(frame, pd.DataFrame):
         raise KmsError(f"the function returned {type(frame).__name__}. It should return a DataFrame.")
     if any(name in workflow.table.key for name in frame.index.names):
@@ -74,7 +73,7 @@ def store_result(
             for name in frame.columns
         },
     )
-    derived = scratch_table(session, "derived", columns)
+    derived = form_of(session, workflow).scratch("derived", columns)
     fields = [[_field(value, type_) for value in frame[name].tolist()] for name, type_ in columns.items()]
     lines = "".join(",".join(row) + "\n" for row in zip(*fields, strict=True))
     session.copy(f"COPY {derived} FROM STDIN (FORMAT csv)", io.BytesIO(lines.encode()))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kms_pipeline.spec.links import DELIVERED_ON
-from kms_pipeline.spec.relations import Relations, listed, quote
+from kms_pipeline.spec.relations import Relations, joined, listed, quote
 from kms_pipeline.sql.layouts import row_columns, sequence_table
 from kms_pipeline.tables import references
 from kms_pipeline.tables.history import write_history
@@ -60,7 +60,7 @@ class RawWriter:
         # First, so that a row that comes again as it was counts as unchanged.
         self._effects.repointed = repoint(raw, [one for one in self._pointers if one.options.repoints])
         self._add_keys(rows)
-        values, joins = self._values(f"_t.ctid IS NOT NULL AND {raw.is_real('_t')}", "_t")
+        values, joins = self._values("_t", raw.is_real("_t"))
         if difference:
             raw.counts.unchanged += difference.unchanged
         elif self._within is not None and is_worth_a_join(raw, self._filter.staged.rows):
@@ -74,7 +74,7 @@ class RawWriter:
             versions.history, [p for p in repointing if not p.link.is_to_itself]
         )
         self._add_keys(f"(SELECT DISTINCT {listed(raw.key)} FROM {self._filter.rows} AS _s)")
-        values, joins = self._values("_p.ctid IS NOT NULL", "_p")
+        values, joins = self._values("_p")
         joins = versions.predecessor_join * bool(self._lacking()) + joins
         versions.add(self._filter.rows, values, joins, full=self._within is not None)
         if self._filter.counts["tombstone"]:
@@ -119,11 +119,14 @@ class RawWriter:
             f"SELECT DISTINCT {listed(within)} FROM {self._names.stage}",
         )
         # Arrays make null equal to null, but no index serves them.
-        has_nulls = raw.rows(f"SELECT FROM {sent} WHERE num_nulls({listed(within)}) > 0 LIMIT 1")
-        test = "ARRAY[_w.{0}] = ARRAY[_t.{0}]" if has_nulls else "_w.{0} = _t.{0}"
-        return (
-            f"EXISTS (SELECT FROM {sent} AS _w WHERE {' AND '.join(test.format(quote(n)) for n in within)})"
+        has_nulls = raw.rows(f"SELECT FROM {sent} AS _w WHERE num_nulls({listed(within)}) > 0 LIMIT 1")
+        tests = (
+            f"ARRAY[_w.{quote(name)}] = ARRAY[_t.{quote(name)}]"
+            if has_nulls and name not in raw.key
+            else joined([name], "_w", "_t")
+            for name in within
         )
+        return f"EXISTS (SELECT FROM {sent} AS _w WHERE {' AND '.join(tests)})"
 
     def _add_keys(self, keys: str) -> None:
         """Numbers the delivered keys, and makes the embryos that the rows need."""
@@ -141,11 +144,17 @@ class RawWriter:
         table, lacking = self._table, {}
         for name, column in table.columns.items():
             parts = [str(part) for part, absent in enumerate(self._filter.staged.absent, 1) if name in absent]
-            if parts and table.delivery == "delta" and name not in table.identity and column.store:
+            if (
+                parts
+                and table.key
+                and table.delivery == "delta"
+                and name not in table.identity
+                and column.store
+            ):
                 lacking[name] = f"_s._part IN ({', '.join(parts)})"
         return lacking
 
-    def _values(self, is_stored: str, stored: str) -> tuple[dict[str, str], str]:
+    def _values(self, stored: str, is_real: str = "true") -> tuple[dict[str, str], str]:
         """The expression of each column, and the joins that they need.
 
         A column that a delta lacks keeps the value of the row `stored`.
@@ -155,9 +164,8 @@ class RawWriter:
         def keeping(delivered: str, name: str, value: str) -> str:
             if delivered not in lacking:
                 return value
-            return (
-                f"CASE WHEN {lacking[delivered]} AND {is_stored} THEN {stored}.{quote(name)} ELSE {value} END"
-            )
+            keeps = f"{lacking[delivered]} AND {self._raw.is_stored(stored)} AND {is_real}"
+            return f"CASE WHEN {keeps} THEN {stored}.{quote(name)} ELSE {value} END"
 
         delivered = as_delivered(name for name, column in table.columns.items() if column.store)
         values, joins = {name: keeping(name, name, value) for name, value in delivered.items()}, []
@@ -181,15 +189,8 @@ class RawWriter:
 
     def _remember_sequence(self, sequence: str) -> None:
         highest = self._raw.beside(sequence_table(self._raw.workflow))
-        applied = [
-            self._filter.rows,
-            *([self._filter.taken("tombstone")] if self._filter.counts["tombstone"] else []),
-        ]
-        columns = f"{listed(highest.key)}, {sequence}"
-        rows = " UNION ALL ".join(
-            f"SELECT {columns} AS _sequence FROM {one} AS _s WHERE num_nulls({columns}) = 0"
-            for one in applied
-        )
+        columns, applied = f"{listed(highest.key)}, {sequence}", self._filter.rows_and_tombstones
+        rows = f"SELECT {columns} AS _sequence FROM {applied} AS _s WHERE num_nulls({columns}) = 0"
         highest.upsert(f"({rows})", as_delivered([*highest.key, "_sequence"]))
 
 

@@ -96,13 +96,7 @@ class Pointer:
         link, match = self.link, self.matches(alias, row)
         number = f"{alias}._sk"
         if link.time_column:
-            versions = f"SELECT {quote(link.target.version_key or '')} {self.versions('_h', self.matches('_h', row))}"
-            joins = f"""
-                LEFT JOIN LATERAL (SELECT coalesce(
-                    ({versions} AND _h.valid_from <= {row[link.time_column]} ORDER BY _h.valid_from DESC LIMIT 1),
-                    ({versions} ORDER BY _h.valid_from LIMIT 1)
-                ) AS _sk OFFSET 0) AS {alias} ON true
-            """
+            joins = f"LEFT JOIN LATERAL ({self._version_at(row, row[link.time_column])}) AS {alias} ON true"
             return (
                 f"CASE WHEN {self.is_empty(row)} THEN {_for_empty(self.options)} ELSE {self._or_unknown(number)} END",
                 joins,
@@ -127,6 +121,19 @@ class Pointer:
         unknown = number if self.options.unknown == "embryo" else self._or_unknown("NULL::bigint")
         empty = f"WHEN {self.is_empty(row)} THEN {_for_empty(self.options)}"
         return f"CASE WHEN {is_known} THEN {number} {empty} ELSE {unknown} END", joins
+
+    def _version_at(self, row: Row, time: str) -> str:
+        """The query for the version that was valid at that time, or else for the key's first."""
+        number = quote(self.link.target.version_key or "")
+        versions = f"SELECT {number} AS _sk {self.versions('_h', self.matches('_h', row))}"
+        if self.raw.form.is_portable:
+            # Citus cannot follow a shard's column into a query without FROM.
+            valid = f"CASE WHEN _h.valid_from <= {time} THEN _h.valid_from END"
+            return f"{versions} ORDER BY {valid} DESC NULLS LAST, _h.valid_from LIMIT 1"
+        return f"""
+            SELECT coalesce(({versions} AND _h.valid_from <= {time} ORDER BY _h.valid_from DESC LIMIT 1),
+                            ({versions} ORDER BY _h.valid_from LIMIT 1)) AS _sk OFFSET 0
+        """
 
     def _or_unknown(self, number: str) -> str:
         """With `reject`, the only unknown keys that get this far are erased ones."""
@@ -161,36 +168,40 @@ def make_embryos(pointer: Pointer, rows: str) -> int:
         SELECT DISTINCT {", ".join(f"_s.{quote(own)} AS {quote(key)}" for key, own in link.pairs.items())}
         FROM {rows} AS _s WHERE {pointer.is_missing("_s", rows, embryos_too=False)}
     )"""
-    if link.target.surrogate_key:
-        give_numbers(pointer.raw, pointer.names.surrogates, link.target.key, keys)
-    return _add_placeholders(pointer.raw, pointer.names, link.target, keys, embryo="true")
+    names, target = pointer.names, link.target
+    if target.surrogate_key:
+        give_numbers(pointer.raw, names.surrogates, target.key, keys, is_copied=target.is_copied)
+    numbers = number_join(names.surrogates, target.key, "_m") if target.surrogate_key else ""
+    return _add_placeholders(pointer.raw, names, target, f"{keys} AS _s {numbers}", embryo="true")
 
 
 def make_singleton(raw: Target) -> None:
     """Adds the singleton unless a row has its key. A delivered row with that key takes its number."""
     names, table = Relations.of(raw.workflow), raw.workflow.table
-    keys = f"(SELECT * FROM ({_singleton_key(table)}) AS _t WHERE NOT {raw.among(str(names.raw))})"
-    _add_placeholders(raw, names, table, keys, embryo="NULL")
+    key = ", ".join(f"{value} AS {quote(name)}" for name, value in _singleton_key(table).items())
+    number = f", (SELECT (SELECT _sk FROM {names.surrogates} WHERE {_is_singleton(table)})) AS _m (_sk)"
+    is_new = f"NOT EXISTS (SELECT FROM {names.raw} WHERE {_is_singleton(table)})"
+    source = f"(SELECT {key}) AS _s {number * bool(table.surrogate_key)} WHERE {is_new}"
+    _add_placeholders(raw, names, table, source, embryo="NULL::boolean")
 
 
 def number_singleton(raw: Target) -> None:
     """The key may have had another number before the table was referenced, which it keeps while it is stored."""
-    key = listed(raw.key)
+    key, table, numbers = listed(raw.key), raw.workflow.table, Relations.of(raw.workflow).surrogates
     raw.run(
         f"""
-        INSERT INTO {Relations.of(raw.workflow).surrogates} AS _t ({key}, _sk)
-        {_singleton_key(raw.workflow.table)}, {SINGLETON}
-        ON CONFLICT ({key}) DO UPDATE SET _sk = {SINGLETON}
-        WHERE _t._sk <> {SINGLETON} AND NOT {raw.among(str(raw.relation))}
+        INSERT INTO {numbers} AS _t ({key}, _sk) SELECT {", ".join(_singleton_key(table).values())}, {SINGLETON}
+        WHERE NOT EXISTS (SELECT FROM {numbers} JOIN {raw.relation} USING ({key}) WHERE {_is_singleton(table)})
+        ON CONFLICT ({key}) DO UPDATE SET _sk = {SINGLETON} WHERE _t._sk <> {SINGLETON}
         """
     )
 
 
-def _add_placeholders(raw: Target, names: Relations, table: Table, keys: str, *, embryo: str) -> int:
+def _add_placeholders(raw: Target, names: Relations, table: Table, source: str, *, embryo: str) -> int:
+    """`source` is what follows FROM: the keys `_s`, and their numbers `_m`."""
     values = {**_placeholder_values(table), "_embryo": embryo, **raw.load_values}
-    numbers = number_join(names.surrogates, table.key, "_m") if table.surrogate_key else ""
     return raw.run(
-        f"INSERT INTO {names.raw} ({listed(values)}) SELECT {', '.join(values.values())} FROM {keys} AS _s {numbers}"
+        f"INSERT INTO {names.raw} ({listed(values)}) SELECT {', '.join(values.values())} FROM {source}"
     )
 
 
@@ -212,6 +223,9 @@ def _for_empty(reference: Reference) -> str:
     return f"{SINGLETON if reference.empty == 'singleton' else 'NULL::bigint'}"
 
 
-def _singleton_key(table: Table) -> str:
-    values = (f"{_typed(table, name, value)} AS {quote(name)}" for name, value in table.singleton_key.items())
-    return f"SELECT {', '.join(values)}"
+def _singleton_key(table: Table) -> dict[str, str]:
+    return {name: _typed(table, name, value) for name, value in table.singleton_key.items()}
+
+
+def _is_singleton(table: Table) -> str:
+    return " AND ".join(f"{quote(name)} = {value}" for name, value in _singleton_key(table).items())

@@ -6,11 +6,12 @@ from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relations, joined, listed, quote
 from kms_pipeline.spec.table import Refined
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.sql.catalog import Columns, result_columns, scratch_table
+from kms_pipeline.sql.catalog import Columns, stored_columns
 from kms_pipeline.sql.layouts import BOOKKEEPING, period_column
 from kms_pipeline.sql.session import Session
 from kms_pipeline.sql.values import enclosed
 from kms_pipeline.tables.changes import following_rows
+from kms_pipeline.tables.form import form_of, is_portable
 from kms_pipeline.tables.target import Target, as_delivered
 
 
@@ -21,31 +22,55 @@ def options(workflow: Workflow) -> Refined:
 
 def changed_rows(workflow: Workflow) -> str:
     """The raw rows that are derived in `:period`. Users' SQL knows them as `changed`."""
+    if not workflow.watches:
+        return f"({_own_rows(workflow)})"
+    following = " UNION ALL ".join(following_rows(workflow, "" if is_portable(workflow) else "OFFSET 0"))
+    return f"({_own_rows(workflow)} UNION ALL (SELECT DISTINCT ON ({listed(workflow.key)}) * FROM ({following}) AS _f))"
+
+
+def gather_changed(session: Session, workflow: Workflow, day: date) -> str:
+    """The same rows. Citus would collect a union of joins on the coordinator, so those go to a scratch table."""
+    if not workflow.watches or not is_portable(workflow):
+        return changed_rows(workflow)
+    form = form_of(session, workflow)
+    changed = form.scratch("changed", stored_columns(session, form.names.raw))
+    is_new = f"WHERE NOT EXISTS (SELECT FROM {changed} AS _k WHERE {joined(workflow.key, '_k', '_f')})"
+    for query in (
+        _own_rows(workflow),
+        *(f"{rows} {is_new}" for rows in following_rows(workflow, form.fence)),
+    ):
+        session.run(f"INSERT INTO {changed} {query}", **workflow.topic.calendar.parameters(day))
+    return f"(SELECT * FROM {changed})"
+
+
+def _own_rows(workflow: Workflow) -> str:
     rows = f"SELECT * FROM {Relations.of(workflow).raw}"
-    if options(workflow).refresh == "all":
-        return f"({rows})"
-    rows += f" WHERE {period_column(workflow.topic)} = :period"
-    return f"({rows} UNION ALL ({following_rows(workflow)}))" if workflow.watches else f"({rows})"
+    return (
+        rows
+        if options(workflow).refresh == "all"
+        else f"{rows} WHERE {period_column(workflow.topic)} = :period"
+    )
 
 
-def derivation(workflow: Workflow) -> str | None:
+def derivation(workflow: Workflow, changed: str) -> str | None:
     """The query behind a refined workflow. A Python function has none."""
     refined = options(workflow)
     if refined.python:
         return None
     if refined.sql:
-        changed = f"changed AS NOT MATERIALIZED {changed_rows(workflow)}"
-        return f"(WITH {changed} SELECT * FROM {enclosed(refined.sql)} AS _q)"
+        return f"(WITH changed AS NOT MATERIALIZED {changed} SELECT * FROM {enclosed(refined.sql)} AS _q)"
     values = {name: quote(name) for name in workflow.table.raw_columns if name not in refined.drop}
     values |= {name: enclosed(expression) for name, expression in refined.columns.items()}
     if workflow.topic.is_referenced(workflow.subtopic):
         values["_embryo"] = "_embryo"
     select = ", ".join(f"{value} AS {quote(name)}" for name, value in values.items())
-    return f"(SELECT {select} FROM {changed_rows(workflow)} AS {quote(workflow.subtopic)})"
+    return f"(SELECT {select} FROM {changed} AS {quote(workflow.subtopic)})"
 
 
 def derived_columns(session: Session, workflow: Workflow, query: str, day: date) -> Columns:
-    found = result_columns(session, f"SELECT * FROM {query} AS _q", **workflow.topic.calendar.parameters(day))
+    found = form_of(session, workflow).describe(
+        f"SELECT * FROM {query} AS _q", **workflow.topic.calendar.parameters(day)
+    )
     # json has no equality, so nothing could tell an update from an unchanged row.
     return check_columns(
         workflow, {name: "jsonb" if type_ == "json" else type_ for name, type_ in found.items()}
@@ -60,12 +85,19 @@ def check_columns(workflow: Workflow, found: Columns) -> Columns:
     for name in workflow.key:
         if name not in columns:
             raise KmsError(f"the result lacks the key column '{name}'. Return it too.")
+    if shard := workflow.shard_column:
+        if shard not in columns:
+            raise KmsError(
+                f"the result lacks the column '{shard}', by which the table is distributed. Return it too."
+            )
+        # A value of another type would lie on another shard than its row in raw.
+        columns[shard] = workflow.table.columns[shard].type.sql
     return columns
 
 
 def materialize(target: Target, query: str, columns: Columns) -> str:
-    """Runs a user's query once, into a temporary table."""
-    derived = scratch_table(target.session, "derived", columns)
+    """Runs a user's query once, into a scratch table."""
+    derived = target.form.scratch("derived", columns)
     target.run(f"INSERT INTO {derived} SELECT {listed(columns)} FROM {query} AS _q")
     return str(derived)
 
@@ -73,7 +105,7 @@ def materialize(target: Target, query: str, columns: Columns) -> str:
 def one_row_per_key(refined: Target, derived: str, columns: Columns) -> int:
     """Drops identical copies and returns their number. A key with different values is an error in the query."""
     session, key = refined.session, listed(refined.key)
-    session.run(f"SET LOCAL default_statistics_target = 5; ANALYZE {derived} ({key})")
+    refined.form.analyze(derived, refined.key)
     unnamed = " OR ".join(f"{quote(name)} IS NULL" for name in refined.key)
     invalid = f"""
         SELECT concat_ws(', ', {key}), {unnamed} FROM {derived}
@@ -81,14 +113,7 @@ def one_row_per_key(refined: Target, derived: str, columns: Columns) -> int:
     """
     if not session.rows(invalid):
         return 0
-    copies = session.run(
-        f"""
-        DELETE FROM {derived} WHERE ctid IN (
-            SELECT _tid FROM (SELECT ctid AS _tid, row_number() OVER (PARTITION BY {listed(columns)}) AS _copy
-                              FROM {derived}) AS copies
-            WHERE _copy > 1)
-        """
-    )
+    copies = refined.form.drop_copies(derived, columns)
     for value, is_null in session.rows(invalid):
         found = "a row without a key" if is_null else f"the key {value} twice, with different values"
         raise KmsError(
@@ -98,7 +123,7 @@ def one_row_per_key(refined: Target, derived: str, columns: Columns) -> int:
     return copies
 
 
-def write_refined(refined: Target, rows: str, columns: Columns, *, complete: bool) -> None:
+def write_refined(refined: Target, rows: str, columns: Columns, changed: str, *, complete: bool) -> None:
     """`complete` says that the rows are one for each changed raw row, with its `_embryo`."""
     values = _as_stored(refined, columns)
     if not refined.key:
@@ -108,17 +133,15 @@ def write_refined(refined: Target, rows: str, columns: Columns, *, complete: boo
     names, joins = Relations.of(refined.workflow), ""
     if refined.workflow.topic.is_referenced(names.name):
         values["_embryo"] = (
-            "_s._embryo" if complete else "CASE WHEN _r.ctid IS NULL THEN false ELSE _r._embryo END"
+            "_s._embryo"
+            if complete
+            else f"CASE WHEN {refined.is_stored('_r')} THEN _r._embryo ELSE false END"
         )
         joins = "" if complete else f"LEFT JOIN {names.raw} AS _r ON {joined(refined.key, '_r', '_s')}"
     deleted = f"(SELECT * FROM {names.images('raw')} WHERE _changed_on = :period AND _deleted)"
     refined.delete(f"{refined.among(deleted)} AND NOT {refined.among(str(names.raw))}")
     if not complete:
-        refined.delete(
-            refined.among(
-                f"(SELECT * FROM {changed_rows(refined.workflow)} AS _t WHERE NOT {refined.among(rows)})"
-            )
-        )
+        refined.delete(refined.among(f"(SELECT * FROM {changed} AS _t WHERE NOT {refined.among(rows)})"))
     # Raw has written the period's rows in key order.
     refined.upsert(rows, values, joins, ordered=complete)
     if refined.workflow.is_watched:

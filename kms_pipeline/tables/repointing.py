@@ -26,29 +26,31 @@ def repoint(table: Target, pointers: list[Pointer]) -> int:
         ]
         moved = table.gather(
             "moved",
-            {name: table.columns[name] for name in table.key} | {"_sk": "bigint", "_is_written": "boolean"},
+            {name: table.columns[name] for name in table.key}
+            | {"_number": "bigint", "_is_written": "boolean"},
             f"""
             SELECT {listed(table.key, "_f")}, _n._sk, _f.{table.is_written}
             FROM {added} AS _n,
-                 LATERAL (SELECT * FROM {table.relation} AS _f WHERE {" AND ".join(conditions)} OFFSET 0) AS _f
+                 LATERAL (SELECT * FROM {table.relation} AS _f
+                          WHERE {" AND ".join(conditions)} {table.form.fence}) AS _f
             """,
         )
         count += table.value(f"SELECT count(*) FROM {moved} WHERE NOT _is_written")
-        table.update(moved, {column: "_s._sk"})
+        table.update(moved, {column: "_s._number"})
     return count
 
 
 def _new_versions(pointer: Pointer) -> str:
     """Each new version with the times that it serves. A key's first version also serves all earlier times."""
-    target = pointer.link.target
+    target, fence = pointer.link.target, pointer.raw.form.fence
     others = pointer.versions("_o", joined(target.key, "_o", "_h"))
     return f"""(
         SELECT {listed(target.key)}, {quote(target.version_key or "")} AS _sk,
-               CASE WHEN EXISTS (SELECT {others} AND _o.valid_from < _h.valid_from OFFSET 0)
+               CASE WHEN EXISTS (SELECT {others} AND _o.valid_from < _h.valid_from {fence})
                     THEN valid_from ELSE '-infinity' END AS _from,
                coalesce((SELECT min(_o.valid_from) {others} AND _o.valid_from > _h.valid_from), 'infinity') AS _to
         {pointer.versions("_h", f"_h.{pointer.added_on} >= {pointer.since}")}
-        OFFSET 0
+        {fence}
     )"""
 
 

@@ -6,7 +6,6 @@ from typing import Literal, get_args
 
 from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.relations import Relation, Relations, joined, listed, quote
-from kms_pipeline.sql.catalog import scratch_table
 from kms_pipeline.sql.values import enclosed, literal
 from kms_pipeline.state.rejects import RejectBuffer
 from kms_pipeline.tables.stage_input import Staged
@@ -22,7 +21,6 @@ _COLUMNS = {
     "_column": "text",
     "_reason": "text",
 }
-_SAME_ROW = "_f._part = _s._part AND _f._line = _s._line"
 
 
 class RowFilter:
@@ -32,22 +30,36 @@ class RowFilter:
         self.dispositions: Relation | None = None
         self.alias = quote(raw.workflow.subtopic)
         self.counts: Counter[Disposition] = Counter()
+        # A disposition lies on the shard of its row, so it also notes the row's shard column.
+        shard = raw.form.shard_column
+        self._columns = ({"_shard": raw.columns[shard]} if shard else {}) | _COLUMNS
+        self._same_row = "_f._part = _s._part AND _f._line = _s._line"
+        self._same_row += f" AND _f._shard = _s.{quote(shard)}" if shard else ""
 
     @property
     def rows(self) -> str:
         """The rows that are still in."""
-        if not self.counts.total():
-            return str(self._names.stage)
+        return self._without("") if self.counts.total() else str(self._names.stage)
+
+    @property
+    def rows_and_tombstones(self) -> str:
+        return self._without("AND _disposition <> 'tombstone'") if self.counts["tombstone"] else self.rows
+
+    def _without(self, which: str) -> str:
         return f"""(
             SELECT * FROM {self._names.stage} AS _s
-            WHERE NOT EXISTS (SELECT FROM {self.dispositions} AS _f WHERE {_SAME_ROW})
+            WHERE NOT EXISTS (SELECT FROM {self.dispositions} AS _f WHERE {self._same_row} {which})
         )"""
 
     def taken(self, disposition: Disposition) -> str:
         return f"""(
             SELECT _s.*, _column, _reason FROM {self._names.stage} AS _s
-            JOIN {self.dispositions} AS _f ON {_SAME_ROW} AND _disposition = '{disposition}'
+            JOIN {self.dispositions} AS _f ON {self._same_row} AND _disposition = '{disposition}'
         )"""
+
+    def _row(self, alias: str) -> str:
+        """The select list that names a staged row."""
+        return listed([*filter(None, [self._raw.form.shard_column]), "_part", "_line"], alias)
 
     def apply(self) -> None:
         """The filter, then the order of changes, then one row per key, then the deletions."""
@@ -75,7 +87,7 @@ class RowFilter:
         """Returns how many rows it took. `condition` and `reason` are SQL over a row, aliased as its table."""
         return self._note(
             disposition,
-            f"SELECT _part, _line, '{disposition}', {literal(column)}, {reason} "
+            f"SELECT {self._row(self.alias)}, '{disposition}', {literal(column)}, {reason} "
             f"FROM {self.rows} AS {self.alias} WHERE {condition}",
         )
 
@@ -103,8 +115,8 @@ class RowFilter:
         self._note(
             "duplicate",
             f"""
-            SELECT _part, _line, 'duplicate', NULL, NULL FROM (
-                SELECT _part, _line, {condition} AS _loses FROM {self._repeated}
+            SELECT {self._row("_s")}, 'duplicate', NULL, NULL FROM (
+                SELECT {self._row("_s")}, {condition} AS _loses FROM {self._repeated}
                 WINDOW same AS (PARTITION BY {listed(partition, "_s")})
             ) AS _s WHERE _loses
             """,
@@ -127,22 +139,23 @@ class RowFilter:
             f"_s.{quote(name)} {direction} NULLS LAST" for name in (*rule.order_by, "_part", "_line")
         )
         ranked = f"""(
-            SELECT _part, _line, concat_ws(', ', {listed(key, "_s")}) AS _key,
+            SELECT {self._row("_s")}, concat_ws(', ', {listed(key, "_s")}) AS _key,
                    row_number() OVER (same_key ORDER BY {order}) AS _rank, count(*) OVER same_key AS _copies
             FROM {self._repeated}
             WINDOW same_key AS (PARTITION BY {listed(key, "_s")})
-        ) AS ranked"""
+        ) AS _s"""
         if rule.keep == "fail":
             self._refuse_duplicates(ranked)
         elif rule.keep == "reject":
             reason = "format('duplicate: the key %s came %s times with different values', _key, _copies)"
             self._note(
                 "reject",
-                f"SELECT _part, _line, 'reject', {literal(key[0])}, {reason} FROM {ranked} WHERE _copies > 1",
+                f"SELECT {self._row('_s')}, 'reject', {literal(key[0])}, {reason} FROM {ranked} WHERE _copies > 1",
             )
         else:
             self._note(
-                "duplicate", f"SELECT _part, _line, 'duplicate', NULL, NULL FROM {ranked} WHERE _rank > 1"
+                "duplicate",
+                f"SELECT {self._row('_s')}, 'duplicate', NULL, NULL FROM {ranked} WHERE _rank > 1",
             )
 
     def _refuse_duplicates(self, ranked: str) -> None:
@@ -157,9 +170,11 @@ class RowFilter:
             )
 
     def _note(self, disposition: Disposition, query: str) -> int:
-        self.dispositions = self.dispositions or scratch_table(self._session, "dispositions", _COLUMNS)
+        self.dispositions = self.dispositions or self._raw.form.scratch(
+            "dispositions", self._columns, by="_shard"
+        )
         taken = self._raw.run(f"INSERT INTO {self.dispositions} {query}")
         self.counts[disposition] += taken
         if taken > 100:
-            self._session.run(f"ANALYZE {self.dispositions} (_part, _line, _disposition)")
+            self._raw.form.analyze(self.dispositions, list(self._columns)[:-2], detail=10)
         return taken

@@ -9,8 +9,10 @@ from kms_pipeline.spec.calendar import Hour, first_day
 from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.relations import Relation, Relations
 from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.sql import citus
 from kms_pipeline.sql.catalog import (
     Changes,
+    Layout,
     Retyping,
     create,
     extend,
@@ -22,6 +24,7 @@ from kms_pipeline.sql.layouts import IS_REAL, number_layouts, raw_layouts, stage
 from kms_pipeline.sql.session import LockedError, Session, StatementError
 from kms_pipeline.state import shapes as stored
 from kms_pipeline.state.log import newest_loaded
+from kms_pipeline.tables import placement
 from kms_pipeline.tables.dependent_views import set_aside
 from kms_pipeline.tables.numbers import remapping
 from kms_pipeline.tables.user_objects import take_out
@@ -30,8 +33,12 @@ _LOCK_TIMEOUT = "1s"  # Other readers queue behind a waiting ALTER for this long
 _LOCK_TRIES = 4
 
 
-class NameTaken(str):
-    """The problem that one of our names belongs to someone else's table. A rebuild must not empty that."""
+class Obstacle(str):
+    """A problem that a rebuild does not solve. It names its own remedy."""
+
+
+class NameTaken(Obstacle):
+    """One of our names belongs to someone else's table. A rebuild must not empty that."""
 
     @classmethod
     def by(cls, relation: Relation) -> "NameTaken":
@@ -43,12 +50,12 @@ class NameTaken(str):
 
 
 class ShapeError(KmsError):
-    """A table takes no more periods until it is rebuilt, or until its name is free."""
+    """A table takes no more periods until it is rebuilt, or until an obstacle is gone."""
 
     def __init__(self, workflow: Workflow, problems: list[str]) -> None:
         path = _path(workflow)
         super().__init__(
-            next((f"{path} cannot load: {one}" for one in problems if isinstance(one, NameTaken)), None)
+            next((f"{path} cannot load: {one}" for one in problems if isinstance(one, Obstacle)), None)
             or f"{path} does not fit its spec: {'; '.join(dict.fromkeys(problems))}. "
             f"Change the spec back, or load it all again with: kms rebuild {path} --yes"
         )
@@ -69,6 +76,8 @@ class Shape:
     is_referenced: bool = False
     options: dict[str, str] = field(default_factory=dict)
     """The options that name a column, and that stored rows must have been loaded with."""
+    is_distributed: bool = False
+    """Only then, or if the spec asks for it, is Citus asked where the table lies."""
 
     def optional_on(self, day: date) -> frozenset[str]:
         return frozenset(name for name, since in self.columns.items() if since and _sortable(day) < since)
@@ -82,17 +91,19 @@ def stored_shape(session: Session, workflow: Workflow) -> Shape | None:
 def pending_changes(session: Session, raw: Workflow, undo_days: int) -> Changes:
     """The DDL that the next load applies to a table's stage, raw and history. It changes nothing itself."""
     old = stored_shape(session, raw)
-    if taken := _names_taken(session, raw, old):
-        return Changes(problems=taken)
+    if obstacles := _obstacles(session, raw, old):
+        return Changes(problems=obstacles)
     new, layouts = _wanted_shape(session, raw, old), [*raw_layouts(raw), *number_layouts(raw)]
     store = stored.storing_shape(raw, asdict(new))
     if old is None:
         if problem := _joins_too_late(session, raw, undo_days):
             return Changes(problems=[problem])
+        layouts += stage_layouts(raw)
+        creating = [sql for layout in layouts for sql in create(layout)]
         return Changes(
-            [*(sql for layout in [*stage_layouts(raw), *layouts] for sql in create(layout)), store]
+            [*creating, *(sql for one in layouts for sql in placement.distributing(raw, one.relation)), store]
         )
-    changes = Changes(_restage(session, raw), _incompatible(old, new))
+    changes = Changes([], _incompatible(old, new))
     if old.is_referenced and not new.is_referenced and _has_placeholders(session, raw):
         changes.problems.append("no table references it any more, and it holds embryos or the singleton")
     fills = {
@@ -105,6 +116,11 @@ def pending_changes(session: Session, raw: Workflow, undo_days: int) -> Changes:
     if changes.problems and not newest_loaded(session, [raw]):
         emptying = [f"DELETE FROM {relation}" for relation in _existing(session, raw)]
         return Changes([*emptying, *_reshaping(session, raw, old)])
+    moves = _spans_nodes(session, raw, old) and placement.is_misplaced(session, raw)
+    if moves or raw.is_distributed:
+        layouts += placement.stored_refined(session, raw) if moves else []
+        changes.statements = placement.placed(session, raw, layouts, changes.statements)
+    changes.statements += _restage(session, raw, moves=moves)
     return Changes([*changes.statements, *([store] if new != old else [])], changes.problems)
 
 
@@ -121,8 +137,8 @@ def empty(session: Session, workflow: Workflow) -> None:
                 take_out(session, relation, "true")
         return
     old = stored_shape(session, workflow)
-    if taken := _names_taken(session, workflow, old):
-        raise ShapeError(workflow, taken)
+    if obstacles := _obstacles(session, workflow, old):
+        raise ShapeError(workflow, obstacles)
     for relation in _existing(session, workflow):
         take_out(session, relation, "true")
     apply(session, _reshaping(session, workflow, old))
@@ -141,7 +157,8 @@ def apply(session: Session, statements: list[str]) -> None:
             with session.transaction():
                 session.run(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
                 with set_aside(session, statements):
-                    session.run(";\n".join(statements))
+                    for statement in statements:  # Citus hands the whole text of an ALTER on to each shard.
+                        session.run(statement)
                 session.run("SET LOCAL lock_timeout = 0")
             return
         except LockedError:
@@ -188,7 +205,14 @@ def _has_placeholders(session: Session, raw: Workflow) -> bool:
     return bool(session.rows(f"SELECT FROM {Relations.of(raw).raw} WHERE NOT ({IS_REAL}) LIMIT 1"))
 
 
-def _names_taken(session: Session, raw: Workflow, old: Shape | None) -> list[str]:
+def _spans_nodes(session: Session, raw: Workflow, old: Shape | None) -> bool:
+    """Whether the table is or may be distributed. A dump may have been restored into a server without Citus."""
+    return raw.is_distributed or bool(old and old.is_distributed and citus.is_installed(session))
+
+
+def _obstacles(session: Session, raw: Workflow, old: Shape | None) -> list[str]:
+    if raw.is_distributed and (why := citus.why_unusable(session)):
+        return [Obstacle(why)]
     names = Relations.of(raw)
     new = [] if old else [names.raw, names.stage]
     new += [names.history] if raw.table.history and not (old and old.history) else []
@@ -204,11 +228,23 @@ def _reshaping(session: Session, raw: Workflow, old: Shape | None) -> list[str]:
     spare = [names.deletions, names.sequence, *map(names.images, ("raw", "hist", "deletions", "sequence"))]
     spare += [names.history] if old and old.history else []
     wanted = {layout.relation for layout in layouts}
-    return [
-        *_restage(session, raw),
+    statements = [
         *(f"DROP TABLE IF EXISTS {relation}" for relation in spare if relation not in wanted),
         *(sql for layout in layouts for sql in reshape(session, layout)),
         *(sql for layout in number_layouts(raw) for sql in remapping(session, layout)),
+    ]
+    moves = False
+    if _spans_nodes(session, raw, old):
+        layouts += number_layouts(raw)
+        moves = placement.is_misplaced(session, raw) or any(
+            placement.has_other_key(session, one) for one in layouts
+        )
+        # Refined may have another key yet, so it is only taken back. Its own step places it again.
+        layouts += [Layout(one.relation, {}) for one in placement.stored_refined(session, raw) if moves]
+        statements = placement.placed(session, raw, layouts, statements, anew=moves)
+    return [
+        *statements,
+        *_restage(session, raw, moves=moves),
         stored.storing_shape(raw, asdict(_wanted_shape(session, raw, old))),
     ]
 
@@ -231,6 +267,7 @@ def _wanted_shape(session: Session, raw: Workflow, old: Shape | None) -> Shape:
         {name: [one.table, list(one.with_), one.as_, one.at] for name, one in table.references.items()},
         raw.topic.is_referenced(raw.subtopic),
         {option: column for option, column in options.items() if column},
+        raw.is_distributed,
     )
 
 
@@ -272,9 +309,12 @@ def _joins_too_late(session: Session, raw: Workflow, undo_days: int) -> str | No
     )
 
 
-def _restage(session: Session, raw: Workflow) -> list[str]:
-    layouts = [new for new in stage_layouts(raw) if stored_columns(session, new.relation) != new.columns]
+def _restage(session: Session, raw: Workflow, *, moves: bool) -> list[str]:
+    layouts = [
+        new for new in stage_layouts(raw) if moves or stored_columns(session, new.relation) != new.columns
+    ]
     statements: list[str] = []
     for new in layouts:
         statements += [Retyping.of(new.relation, None, f"DROP TABLE IF EXISTS {new.relation}"), *create(new)]
+        statements += placement.distributing(raw, new.relation)
     return [*statements, stored.forgetting_staged(raw)] if statements else []

@@ -47,7 +47,7 @@ def load_stage(
     shape = stored_shape(session, stage)
     optional = shape.optional_on(day) if shape else frozenset()
     # Frozen rows spare the first reader from rewriting every page.
-    freeze = _empty(session, names.stage)
+    freeze = _empty(session, names.stage) and not stage.is_distributed
     with (
         TemporaryFile() as rejected_keys,
         SpooledTemporaryFile(1 << 20) as held_back,

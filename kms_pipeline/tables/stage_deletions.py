@@ -8,10 +8,10 @@ from typing import IO, TYPE_CHECKING
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relations, listed, quote
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.sql.catalog import scratch_table
 from kms_pipeline.sql.session import Session, StatementError
 from kms_pipeline.sql.values import enclosed, storable
 from kms_pipeline.state.rejects import RejectBuffer
+from kms_pipeline.tables.form import form_of
 
 if TYPE_CHECKING:
     from kms_pipeline.parse import Reject
@@ -38,17 +38,14 @@ class PossibleDeletions:
         if not self._file.tell() or not table.delete_when:
             return 0
         columns = {name: column.type.sql for name, column in table.columns.items()}
-        held = scratch_table(session, "possible_deletions", columns | _ORIGIN)
+        held = form_of(session, self._stage).scratch("possible_deletions", columns | _ORIGIN)
         self._file.seek(0)
         session.copy(f"COPY {held} FROM STDIN (FORMAT csv)", self._file)
         staged = f"{listed(columns)}, _line, _part"
+        meeting = f"FROM {held} AS {quote(self._stage.subtopic)} WHERE {enclosed(table.delete_when)}"
         try:
             deletions = session.run(
-                f"""
-                WITH _deletions AS (
-                    DELETE FROM {held} AS {quote(self._stage.subtopic)} WHERE {enclosed(table.delete_when)} RETURNING *)
-                INSERT INTO {names.stage} ({staged}) SELECT {staged} FROM _deletions
-                """,
+                f"INSERT INTO {names.stage} ({staged}) SELECT {staged} {meeting}; DELETE {meeting}",
                 **self._stage.topic.calendar.parameters(day),
             )
         except StatementError as error:

@@ -8,6 +8,7 @@ from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.snapshots import write_bucket
 from kms_pipeline.tables.ahead import ahead
+from kms_pipeline.tables.form import form_of
 from kms_pipeline.tables.shortcuts import POSITION, is_among, is_plain_snapshot, pays
 from kms_pipeline.tables.stage_input import Staged
 from kms_pipeline.tables.user_objects import triggers_of
@@ -21,7 +22,11 @@ class StagedKeys:
         from kms_pipeline.tables.row_hashes import RowHashes
 
         self._session, self._stage, self._staged, self._names = session, stage, staged, Relations.of(stage)
-        hashes = RowHashes(stage.table, file, whole_rows=is_plain_snapshot(stage.table))
+        self._form = form_of(session, stage)
+        # Snapshots are compared by the transactions that wrote the rows, which shards do not have in common.
+        hashes = RowHashes(
+            stage.table, file, whole_rows=is_plain_snapshot(stage.table) and not self._form.is_portable
+        )
         self.hashes = hashes if stage.table.key and hashes.is_useful else None
         self._dropped: list[int] = []
 
@@ -33,10 +38,7 @@ class StagedKeys:
             hashes = None
         suspects = hashes.possible_repeats() if hashes else None
         if staged.rows > 1000:
-            key = listed(self._stage.table.key)
-            session.run(
-                f"SET LOCAL default_statistics_target = 5; ANALYZE (SKIP_LOCKED) {self._names.stage} ({key})"
-            )
+            self._form.analyze(self._names.stage, self._stage.table.key)
         if suspects != []:
             self._note_repeated(is_among(suspects) if suspects else "true")
         if staged.repeated_keys:
@@ -58,7 +60,7 @@ class StagedKeys:
     def _note_repeated(self, condition: str) -> None:
         names, key = self._names, listed(self._stage.table.key)
         # With nearly every key a group of its own, sorting is quicker than hashing.
-        with self._session.planning_without("hashagg"):
+        with self._form.planning_without("hashagg"):
             self._staged.repeated_keys = self._session.run(
                 f"""
                 INSERT INTO {names.noted_keys} ({key}, _repeated)
@@ -70,18 +72,12 @@ class StagedKeys:
         """Of identical rows, the one stays that `duplicates` would choose by position."""
         names, table, staged = self._names, self._stage.table, self._staged
         direction = "ASC" if table.duplicates.keep == "first" else "DESC"
-        staged.identical = self._session.run(
+        staged.identical = self._form.drop_staged_copies(
             f"""
-            ANALYZE (SKIP_LOCKED) {names.noted_keys};
-            DELETE FROM {names.stage} WHERE ctid = ANY(ARRAY(
-                SELECT _tid FROM (
-                    SELECT _s.ctid AS _tid,
-                           row_number() OVER (PARTITION BY {listed(table.columns, "_s")}
-                                              ORDER BY _part {direction}, _line {direction}) AS _copy
-                    FROM {names.stage} AS _s
-                    JOIN {names.noted_keys} AS _k ON {joined(table.key, "_k", "_s")} AND _k._repeated
-                ) AS copies
-                WHERE _copy > 1))
+            row_number() OVER (PARTITION BY {listed(table.columns, "_s")}
+                               ORDER BY _part {direction}, _line {direction}) AS _copy
+            FROM {names.stage} AS _s
+            JOIN {names.noted_keys} AS _k ON {joined(table.key, "_k", "_s")} AND _k._repeated
             """
         )
         staged.rows -= staged.identical

@@ -56,6 +56,10 @@ class TakeOver:
         history = self._typed(existing.history, is_history=True) if existing.history else None
         if existing.history and history:
             self._check_history(rows, history, existing.history)
+        rows, history = (
+            self._beside_raw("adopted", rows),
+            history and self._beside_raw("adopted_hist", history),
+        )
         for source, typed in ((existing.rows, rows), (existing.history, history)):
             if source and typed and not existing.is_own:
                 self._keep_numbers(source, typed)
@@ -71,6 +75,17 @@ class TakeOver:
             self._replace_history(history)
         return embryos
 
+    def _beside_raw(self, name: str, rows: str) -> str:
+        """Citus cannot look for the keys of a table on the coordinator in the shards."""
+        form = self._last.form
+        return (
+            self._last.gather(
+                name, form.describe(f"SELECT * FROM {rows} AS _s"), f"SELECT * FROM {rows} AS _s"
+            )
+            if form.is_portable
+            else rows
+        )
+
     def _target(self, day: date) -> Target:
         return Target(self._session, self._raw, day, self._run_id)
 
@@ -81,7 +96,7 @@ class TakeOver:
             f"""
             {forgetting_staged(self._raw)}; DELETE FROM {stage};
             INSERT INTO {stage} ({columns}, _part, _line) SELECT {columns}, 1, row_number() OVER () FROM {rows} AS _s;
-            ANALYZE {stage}
+            {raw.form.analyzing(stage)}
             """
         )
         return RawWriter(raw, RowFilter(raw, Staged(files=[""], absent=[[]])), None).write().embryos

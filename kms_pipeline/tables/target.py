@@ -3,32 +3,22 @@
 An insert needs no image, because a row says which period has written it.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
 from datetime import date
 from functools import cached_property
 from typing import Any
 
 from kms_pipeline.spec.relations import Relation, joined, listed, quote
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.sql.catalog import Columns, scratch_table, stored_columns
+from kms_pipeline.sql.catalog import Columns, stored_columns
 from kms_pipeline.sql.layouts import IS_REAL, Tracked, load_columns, main_table, period_column
 from kms_pipeline.sql.session import Session
 from kms_pipeline.sql.values import literal
 from kms_pipeline.state.metrics import Metrics, logged_rows
+from kms_pipeline.tables.form import Counts, Values, form_of
 from kms_pipeline.tables.user_objects import suppressed, triggers_of
 
 _LOAD_VALUES = {"_data_date": ":day", "_period_start": ":period", "_run_id": ":run_id", "_loaded_at": "now()"}
-
-
-@dataclass
-class Counts:
-    """They count delivered rows. Embryos and the singleton are left out."""
-
-    insert: int = 0
-    update: int = 0
-    unchanged: int = 0
-    delete: int = 0
 
 
 class Target:
@@ -48,7 +38,7 @@ class Target:
         self.relation, self.images, self.key, self.undone = table.relation, table.images, table.key, undone
         self.columns = stored_columns(session, self.relation)
         self.has_embryos = "_embryo" in self.columns
-        self.counts = Counts()
+        self.counts, self.form = Counts(), form_of(session, workflow)
         self.counted: int | None = None
         """The number of delivered rows in the table, if they were counted after the last write."""
         self.parameters = {**workflow.topic.calendar.parameters(day), "run_id": run_id}
@@ -72,28 +62,51 @@ class Target:
         return self.session.value(sql, **self.parameters)
 
     def gather(self, name: str, columns: Columns, query: str) -> str:
-        """Runs a query once, into a temporary table whose size the planner knows."""
-        rows = scratch_table(self.session, name, columns)
-        self.run(f"INSERT INTO {rows} {query}; SET LOCAL default_statistics_target = 5; ANALYZE {rows}")
+        """Runs a query once, into a scratch table whose size the planner knows."""
+        if self.form.shard_column not in (None, *columns):
+            return f"({query})"  # Each shard needs all of it, and Citus sees to that for a subquery.
+        rows = self.form.scratch(name, columns)
+        self.run(f"INSERT INTO {rows} {query}; {self.form.analyzing(rows)}")
         return str(rows)
 
     def is_real(self, alias: str) -> str:
         """The condition that a row is neither an embryo nor the singleton."""
         return f"{alias}.{IS_REAL}" if self.has_embryos else "true"
 
-    def append(self, rows: str, values: Mapping[str, str], joins: str = "") -> None:
+    def is_stored(self, alias: str) -> str:
+        """The condition that an outer join by the key has found a row."""
+        return f"{alias}.{quote(self.key[0])} IS NOT NULL"
+
+    def differs(self, values: Values) -> str:
+        """The condition that a stored row `_t` does not have these values."""
+        changing = (name for name in values if name not in self.key)
+        return (
+            " OR ".join(f"_t.{quote(name)} IS DISTINCT FROM {values[name]}" for name in changing) or "false"
+        )
+
+    def inserting(self, values: Values, source: str) -> str:
+        """The statement that inserts rows as this period's. `source` is what follows FROM."""
+        return f"""
+            INSERT INTO {self.relation} ({listed(values)}, {self._load_columns})
+            SELECT {", ".join(values.values())}, {self._load_values} FROM {source}
+        """
+
+    def updating(self, columns: Iterable[str], rows: Relation) -> str:
+        """The statement that takes these columns from the rows `_u`. It ends in its WHERE clause."""
+        assigned = {name: f"_u.{quote(name)}" for name in columns if name not in self.key} | self.load_values
+        return f"""
+            UPDATE {self.relation} AS _t SET {", ".join(f"{quote(name)} = {new}" for name, new in assigned.items())}
+            FROM {rows} AS _u WHERE {joined(self.key, "_t", "_u")}
+        """
+
+    def append(self, rows: str, values: Values, joins: str = "") -> None:
         """For a table without a key. `values` are the columns' expressions over the rows, which are `_s`."""
         wanted = self.value(f"SELECT count(*) FROM {rows} AS _s") if self._has_triggers else 0
-        inserted = self.run(
-            f"""
-            INSERT INTO {self.relation} ({listed(values)}, {self._load_columns})
-            SELECT {", ".join(values.values())}, {self._load_values} FROM {rows} AS _s {joins}
-            """
-        )
+        inserted = self.run(self.inserting(values, f"{rows} AS _s {joins}"))
         self.counts.insert += inserted
-        self._check(wanted - inserted, "inserted")
+        self.check(wanted - inserted, "inserted")
 
-    def upsert(self, rows: str, values: Mapping[str, str], joins: str = "", *, ordered: bool = False) -> None:
+    def upsert(self, rows: str, values: Values, joins: str = "", *, ordered: bool = False) -> None:
         """Inserts new keys and updates rows that differ.
 
         `rows` has one row per key. `values` are the columns' expressions over a row `_s`, the stored
@@ -106,133 +119,60 @@ class Target:
         order = "" if ordered else f"ORDER BY {listed(self.key)}"
         # Most new keys come after all stored ones, and need no look at the table. IS TRUE keeps the planner
         # from finding the others through an index on the key, which would read every stored row.
-        within = f"(({listed(self.key)}) <= ({self._last_key(rows)}))"
-        self._merge(
-            f"(SELECT * FROM {rows} AS _s WHERE {within} IS TRUE {order})", values, joins, self.counts
+        is_new = "true"
+        if last := self._last_key(rows):
+            within = f"(({listed(self.key)}) <= ({last}))"
+            is_new, known = (
+                f"{within} IS NOT TRUE",
+                f"(SELECT * FROM {rows} AS _s WHERE {within} IS TRUE {order})",
+            )
+            self.form.merge(self, known, values, joins, self.counts)
+        self.counts.insert += self.form.insert(
+            self, f"(SELECT * FROM {rows} AS _s WHERE {is_new} {order})", values, joins
         )
-        self._insert(f"(SELECT * FROM {rows} AS _s WHERE {within} IS NOT TRUE {order})", values, joins)
         if self._has_triggers:
             missing = f"SELECT count(*) FROM {rows} AS _t WHERE NOT {self.among(str(self.relation))}"
-            self._check(self.value(missing), "inserted")
+            self.check(self.value(missing), "inserted")
 
-    def update(self, rows: str, values: Mapping[str, str]) -> None:
+    def update(self, rows: str, values: Values) -> None:
         """Changes some columns of stored rows, which `rows` names by their keys. It leaves the counts alone."""
         own = as_delivered(self.key) | ({"_embryo": "_t._embryo"} if self.has_embryos else {})
-        self._merge(rows, {**own, **values}, "", Counts())
+        self.form.merge(self, rows, {**own, **values}, "", Counts())
 
     @cached_property
     def _has_triggers(self) -> bool:
         """Only then can a statement leave out a row, so only then is the time for a second count spent."""
         return bool(triggers_of(self.session, self.relation))
 
-    def _check(self, missing: int, verb: str) -> None:
+    def check(self, missing: int, verb: str) -> None:
+        """Raises if a statement has left out rows."""
         if missing > 0:
             raise suppressed(self.session, self.relation, missing, verb)
 
-    def _last_key(self, rows: str) -> str:
-        """As SQL: a stored key that comes at or after each of the rows' keys that is stored, or nulls."""
+    def _last_key(self, rows: str) -> str | None:
+        """As SQL: a stored key that comes at or after each of the rows' keys that is stored, if any is."""
         key, descending = listed(self.key), ", ".join(f"{quote(name)} DESC" for name in self.key)
         # After an undo an index ends in dead keys, which each day of the replay would pass again. So the
-        # search starts at the rows' own last key, and OFFSET 0 keeps that from being sought in raw's index.
-        own = (
-            f"SELECT {key} FROM (SELECT {key} FROM {rows} AS _s OFFSET 0) AS _s ORDER BY {descending} LIMIT 1"
-        )
-        reach = f"WHERE ({key}) <= ({own})"
+        # search starts at the rows' own last key, and the fence keeps that from being sought in raw's index.
+        own = f"(SELECT {key} FROM {rows} AS _s {self.form.fence})"
+        reach = f"WHERE ({key}) <= (SELECT {key} FROM {own} AS _s ORDER BY {descending} LIMIT 1)"
         last = self.rows(
             f"""
             SELECT {", ".join(f"{quote(name)}::text" for name in self.key)}
             FROM (SELECT {key} FROM {self.relation} {reach * self.undone} ORDER BY {descending} LIMIT 1) AS _t
             """
         )
-        texts = last[0] if last else [None] * len(self.key)
+        if not last:
+            return None
         return ", ".join(
-            f"{literal(text)}::{self.columns[name]}" for name, text in zip(self.key, texts, strict=True)
+            f"{literal(text)}::{self.columns[name]}" for name, text in zip(self.key, last[0], strict=True)
         )
-
-    def _insert(self, rows: str, values: Mapping[str, str], joins: str) -> None:
-        insert = f"""
-            INSERT INTO {self.relation} ({listed(values)}, {self._load_columns})
-            SELECT {", ".join(values.values())}, {self._load_values}
-            FROM {rows} AS _s LEFT JOIN {self.relation} AS _t ON false {joins}
-        """
-        if self.has_embryos:
-            count = f"WITH _new AS ({insert} RETURNING _embryo) SELECT count(*) FROM _new WHERE NOT _embryo"
-            self.counts.insert += self.value(count)
-        else:
-            self.counts.insert += self.run(insert)
-
-    def _merge(self, rows: str, values: Mapping[str, str], joins: str, counts: Counts) -> None:
-        """One probe of the key's index per row. OFFSET 0 keeps the planner from reading the whole table instead."""
-        changing = [name for name in values if name not in self.key]
-        differs = " OR ".join(f"_t.{quote(name)} IS DISTINCT FROM {values[name]}" for name in changing)
-        updates = scratch_table(
-            self.session, "updates", {name: self.columns[name] for name in values} | {"_tid": "tid"}
-        )
-        [(inserted, updated, unchanged, deleted, differing)] = self.rows(
-            f"""
-            WITH _paired AS MATERIALIZED (
-                SELECT {", ".join(f"{value} AS {quote(name)}" for name, value in values.items())},
-                       _t.ctid AS _tid,
-                       _t.ctid IS NOT NULL AND {self.is_real("_t")} AS _was_real,
-                       CASE WHEN {differs or "false"} THEN _t._row END AS _old
-                FROM {rows} AS _s
-                LEFT JOIN LATERAL (
-                    SELECT _t AS _row, _t.ctid, _t.* FROM {self.relation} AS _t
-                    WHERE {joined(self.key, "_t", "_s")} OFFSET 0
-                ) AS _t ON true
-                {joins}
-            ), _imaged AS (
-                INSERT INTO {self.images} ({listed(self.columns)}, _changed_on, _deleted)
-                SELECT (_old).*, :period, false FROM _paired WHERE _old IS DISTINCT FROM NULL
-            ), _noted AS (
-                INSERT INTO {updates} SELECT {listed(values)}, _tid FROM _paired WHERE _old IS DISTINCT FROM NULL
-            ), _inserted AS (
-                INSERT INTO {self.relation} ({listed(values)}, {self._load_columns})
-                SELECT {listed(values)}, {self._load_values} FROM _paired WHERE _tid IS NULL
-            )
-            SELECT count(*) FILTER (WHERE {self.is_real("_p")} AND NOT _was_real),
-                   count(*) FILTER (WHERE {self.is_real("_p")} AND _was_real AND _old IS DISTINCT FROM NULL),
-                   count(*) FILTER (WHERE _was_real AND _old IS NOT DISTINCT FROM NULL),
-                   count(*) FILTER (WHERE _was_real AND NOT ({self.is_real("_p")})),
-                   count(_old)
-            FROM _paired AS _p
-            """
-        )
-        counts.insert += inserted
-        counts.update += updated
-        counts.unchanged += unchanged
-        counts.delete += deleted
-        if differing:
-            self._check(differing - self._update(updates, changing), "updated")
-
-    def _update(self, updates: Relation, changing: list[str]) -> int:
-        """Finds the rows by their addresses. Any join but a loop over them would read the whole table."""
-        assigned = "".join(f"{quote(name)} = _u.{quote(name)}, " for name in changing)
-        with self.session.planning_without("hashjoin", "mergejoin", "material"):
-            return self.run(
-                f"""
-                UPDATE {self.relation} AS _t SET {assigned} ({self._load_columns}) = ({self._load_values})
-                FROM {updates} AS _u WHERE _t.ctid = _u._tid AND {joined(self.key, "_t", "_u")}
-                """
-            )
 
     def delete(self, condition: str) -> None:
         """Deletes the rows `_t` that meet the condition."""
-        self.counts.delete += self.value(
-            f"""
-            WITH _gone AS (
-                DELETE FROM {self.relation} AS _t WHERE {condition} RETURNING _t.*
-            ), _imaged AS (
-                INSERT INTO {self.images} ({listed(self.columns)}, _changed_on, _deleted)
-                SELECT *, :period, true FROM _gone
-            )
-            SELECT count(*) FROM _gone AS _t WHERE {self.is_real("_t")}
-            """
-        )
+        self.counts.delete += self.form.delete(self, condition)
         if self._has_triggers:
-            self._check(
-                self.value(f"SELECT count(*) FROM {self.relation} AS _t WHERE {condition}"), "deleted"
-            )
+            self.check(self.value(f"SELECT count(*) FROM {self.relation} AS _t WHERE {condition}"), "deleted")
 
     def among(self, keys: str) -> str:
         """The condition that the key of a row `_t` is among these."""
@@ -253,16 +193,13 @@ class Target:
         return {f"{self.workflow.kind}_{name}_count": count for name, count in counts.items()} | self.size()
 
     def size(self) -> Metrics:
-        size = self.session.value("SELECT pg_total_relation_size(:name::regclass)", name=str(self.relation))
-        return {f"{self.workflow.kind}_size_bytes": size}
+        size = self.form.size(self.relation)
+        return {} if size is None else {f"{self.workflow.kind}_size_bytes": size}
 
     def refresh_statistics(self) -> None:
         """A period that the planner has never seen counts as one row, and plans for one row can take hours."""
         if self.counts.insert + self.counts.update > 1000:
-            self.run(
-                f"SET LOCAL default_statistics_target = 10; "
-                f"ANALYZE (SKIP_LOCKED) {self.relation} ({period_column(self.workflow.topic)})"
-            )
+            self.form.analyze(self.relation, [period_column(self.workflow.topic)], detail=10)
 
 
 def as_delivered(columns: Iterable[str]) -> dict[str, str]:

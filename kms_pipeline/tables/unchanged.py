@@ -13,7 +13,11 @@ _PROBE_COST = 5
 
 
 def is_worth_a_join(raw: Target, rows: int) -> bool:
-    return pays(rows) and 0 < logged_rows(raw.session, raw.workflow, raw.day) <= rows * _PROBE_COST
+    return (
+        not raw.form.is_portable
+        and pays(rows)
+        and 0 < logged_rows(raw.session, raw.workflow, raw.day) <= rows * _PROBE_COST
+    )
 
 
 def without_unchanged(raw: Target, rows: str, values: Mapping[str, str], joins: str) -> str:

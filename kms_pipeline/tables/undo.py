@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import date
 
-from kms_pipeline.spec.relations import Relations, listed
+from kms_pipeline.spec.relations import Relations
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.layouts import main_table, period_column, tracked_tables
@@ -11,7 +11,7 @@ from kms_pipeline.sql.session import Session
 from kms_pipeline.sql.values import literal
 from kms_pipeline.tables.history import undo_history
 from kms_pipeline.tables.target import Target
-from kms_pipeline.tables.user_objects import allow_deletes, suppressed, take_out
+from kms_pipeline.tables.user_objects import allow_deletes, take_out
 
 
 def undo(session: Session, first_days: Mapping[Workflow, date]) -> None:
@@ -48,19 +48,7 @@ def _restore(table: Target, undone: str) -> None:
         return
     allow_deletes(table.session, table.images)
     # Of a key's undone images, only the earliest shows a row that an undone period has not written.
-    missing = table.value(
-        f"""
-        WITH _images AS (
-            DELETE FROM {table.images} WHERE _changed_on >= :period RETURNING *
-        ), _restored AS (
-            INSERT INTO {table.relation} ({listed(table.columns)})
-            SELECT {listed(table.columns)} FROM _images WHERE NOT ({undone}) RETURNING true
-        )
-        SELECT count(*) - (SELECT count(*) FROM _restored) FROM _images WHERE NOT ({undone})
-        """
-    )
-    if missing:
-        raise suppressed(table.session, table.relation, missing, "restored")
+    table.check(table.form.restore(table, undone), "restored")
 
 
 def prune_images(session: Session, workflow: Workflow, before: date, baseline: date | None) -> None:

@@ -24,7 +24,7 @@ class Versions:
         """Adds `_p` to the rows `_s`: the stored version that was valid at their time."""
         return f"""
             LEFT JOIN LATERAL (
-                SELECT _p.ctid, _p.* FROM {self.history.relation} AS _p
+                SELECT _p.* FROM {self.history.relation} AS _p
                 WHERE {joined(self.raw.key, "_p", "_s")} AND _p.valid_from <= _s.valid_from
                 ORDER BY _p.valid_from DESC LIMIT 1
             ) AS _p ON true
@@ -39,7 +39,7 @@ class Versions:
             **values,
             "valid_from": "_s.valid_from",
             # A first guess, which spares most new versions a second write.
-            "valid_to": "CASE WHEN _t.ctid IS NULL THEN _s._next ELSE _t.valid_to END",
+            "valid_to": f"CASE WHEN {history.is_stored('_t')} THEN _t.valid_to ELSE _s._next END",
             "_added_on": "coalesce(_t._added_on, :period)",
         }
         if self._table.version_key:
