@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import erasure, formats, idle_hours, measures, profiling, star
+from benchmarks import erasure, formats, idle_hours, measures, profiling, snapshots, star
 from benchmarks.bench import Bench, query
 
 MEASURES = {
@@ -11,6 +11,8 @@ MEASURES = {
     for measure in (
         measures.large_day,
         measures.small_day,
+        snapshots.snapshot,
+        snapshots.huge_snapshot,
         measures.growth,
         measures.bad_rows,
         measures.correction,

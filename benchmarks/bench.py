@@ -25,7 +25,7 @@ START = date(2024, 1, 1)
 TABLE = """
     file: "{name}_{{date}}.csv"
     key: [order_id]
-    delivery: delta
+    delivery: {delivery}
     duplicates: {{keep: last, order_by: updated_at}}
     columns:
       order_id: bigint
@@ -83,8 +83,9 @@ def query(url, sql):
 class Contender:
     refined = None
 
-    def __init__(self, bench, name, files):
+    def __init__(self, bench, name, files, delivery="delta"):
         self.url, self.folder, self.files = bench.database(name), bench.folder(name), files
+        self.delivery = delivery
 
     def file(self, number):
         return self.files / f"orders_{day(number)}.csv"
@@ -136,11 +137,11 @@ sys.exit(status != 0)
 class Kms(Contender):
     refined = "shop_refined.orders"
 
-    def __init__(self, bench, name, files, *, start=START, tables=("orders",)):
-        super().__init__(bench, name, files)
+    def __init__(self, bench, name, files, *, start=START, tables=("orders",), delivery="delta"):
+        super().__init__(bench, name, files, delivery)
         (self.folder / "topics").mkdir()
         (self.folder / "kms.yaml").write_text(f'warehouse: "{self.url}"\n')
-        spec = "".join(f"  {table}:{TABLE.format(name=table)}" for table in tables)
+        spec = "".join(f"  {table}:{TABLE.format(name=table, delivery=delivery)}" for table in tables)
         (self.folder / "topics/shop.yaml").write_text(
             f'topic: shop\nstart: {start}\nsource: "{files}"\nsettle: 0\ntables:\n{spec}'
         )
@@ -149,6 +150,15 @@ class Kms(Contender):
     def load(self, number):
         return self.timed(KMS, "run", "--until", day(number))
 
+    def edit(self, change):
+        topic = self.folder / "topics/shop.yaml"
+        topic.write_text(change(topic.read_text()))
+
+    def count(self, key):
+        """The newest figure of this name."""
+        newest = "ORDER BY data_date DESC LIMIT 1"
+        return query(self.url, f"SELECT value FROM etl.monitoring_log WHERE key = '{key}' {newest}")[0][0]
+
 
 class ByHand(Contender):
     refined = "refined_orders"
@@ -156,16 +166,17 @@ class ByHand(Contender):
     def load(self, number):
         [(programs,)] = query(self.url, "SELECT setting FROM pg_config WHERE name = 'BINDIR'")
         psql = shutil.which("psql", path=programs) or shutil.which("psql")
+        script = HERE / ("by_hand.sql" if self.delivery == "delta" else "snapshot_by_hand.sql")
         with self.file(number).open("rb") as file:
-            options = ["-Xq", "-v", "ON_ERROR_STOP=1", "-v", f"day={day(number)}", "-f", HERE / "by_hand.sql"]
+            options = ["-Xq", "-v", "ON_ERROR_STOP=1", "-v", f"day={day(number)}", "-f", script]
             return self.timed(psql, *options, self.url, stdin=file)
 
 
 class Dlt(Contender):
     refined = "shop.refined"
 
-    def __init__(self, bench, name, files):
-        super().__init__(bench, name, files)
+    def __init__(self, bench, name, files, delivery="delta"):
+        super().__init__(bench, name, files, delivery)
         self.python = FOLDER / "dlt/bin/python"
         if not self.python.exists():
             subprocess.run([sys.executable, "-m", "venv", FOLDER / "dlt"], check=True)
@@ -177,7 +188,7 @@ class Dlt(Contender):
         # dlt insists on a host and a password, and hands the socket's folder on from the query.
         url = url.set(host="localhost", password="unused").render_as_string(hide_password=False)
         return self.timed(
-            *(self.python, HERE / "with_dlt.py", self.file(number), url, self.folder),
+            *(self.python, HERE / "with_dlt.py", self.file(number), url, self.folder, self.delivery),
             RUNTIME__DLTHUB_TELEMETRY="false",
             DLT_DATA_DIR=str(self.folder),
         )

@@ -35,11 +35,6 @@ def _write(file, *pieces):
     file.write("".join(pc.binary_join_element_wise(*pieces, "\n", "").to_pylist()).encode())
 
 
-def _edit(kms, change):
-    topic = kms.folder / "topics/shop.yaml"
-    topic.write_text(change(topic.read_text()))
-
-
 def _with_positions(spec):
     start = 1
     for name, width in WIDTHS.items():
@@ -53,7 +48,7 @@ def _with_positions(spec):
 def fixed_width(bench, rows=MILLION):
     delimited = Kms(bench, "delimited", write_days(bench, "delimited_files", rows, rows))
     fixed = Kms(bench, "fixed", bench.folder("fixed_files"))
-    _edit(fixed, _with_positions)
+    fixed.edit(_with_positions)
     for number in (0, *DAYS):
         with fixed.file(number).open("wb") as file:
             for batch in _batches(delimited.file(number)):
@@ -76,8 +71,8 @@ def documents(bench, size=1000 * MILLION):
     source = write_days(bench, "rows", size // 180, 0, days=()) / f"orders_{day(0)}.csv"
     for kind, (records, opening, closing) in DOCUMENTS.items():
         kms = Kms(bench, kind.lower(), bench.folder(f"{kind}_files"))
-        _edit(
-            kms, lambda spec, records=records: spec.replace("    key:", f'    records: "{records}"\n    key:')
+        kms.edit(
+            lambda spec, records=records: spec.replace("    key:", f'    records: "{records}"\n    key:')
         )
         with kms.file(0).open("wb") as file:
             file.write(opening.encode())

@@ -46,9 +46,8 @@ def ratio(measure, ours, theirs, most):
     )
 
 
-def _three_ways(bench, name, rows):
-    files = write_days(bench, f"{name}_files", MILLION, rows)
-    contenders = [kind(bench, f"{name}_{kind.__name__.lower()}", files) for kind in (Kms, ByHand, Dlt)]
+def same_table(work, *contenders):
+    """Races kms, the hand-written load and dlt, and returns each one's seconds."""
     results = race(*contenders)
     if len({contender.checksum() for contender in contenders}) != 1:
         sys.exit("The three loads gave different tables.")
@@ -56,18 +55,24 @@ def _three_ways(bench, name, rows):
         f"{who} {s:.1f} s, {mb:.0f} MB"
         for who, (_, s, mb) in zip(("kms", "by hand", "dlt"), results, strict=True)
     )
-    print(f"{rows:,} rows a day, the same table from all three: {figures}", flush=True)
+    print(f"{work}, the same table from all three: {figures}", flush=True)
     return [seconds for _, seconds, _ in results]
+
+
+def _three_ways(bench, name, rows):
+    files = write_days(bench, f"{name}_files", MILLION, rows)
+    contenders = [kind(bench, f"{name}_{kind.__name__.lower()}", files) for kind in (Kms, ByHand, Dlt)]
+    return same_table(f"{rows:,} rows a day", *contenders)
 
 
 def large_day(bench):
     kms, by_hand, _ = _three_ways(bench, "large", MILLION)
-    yield ratio("A day of 1,000,000 rows, against hand-written", kms, by_hand, 1.25)
+    yield ratio("A day of 1,000,000 rows, against hand-written", kms, by_hand, 1)
 
 
 def small_day(bench):
     kms, _, dlt = _three_ways(bench, "small", 200_000)
-    yield ratio("A day of 200,000 rows, against dlt", kms, dlt, 1)
+    yield ratio("A day of 200,000 rows, against dlt", kms, dlt, 0.6)
 
 
 def growth(bench):
@@ -103,7 +108,7 @@ def correction(bench):
     kms.settle()
     write_day(kms.file(0), day(0), rows=50_001, stored=0)
     correcting = kms.timed(KMS, "run", "shop", "--day", day(0)).seconds
-    yield ratio("Correcting the first of 45 days, against loading them", correcting, loading, 1.2)
+    yield ratio("Correcting the first of 45 days, against loading them", correcting, loading, 1)
 
 
 def idleness(bench):

@@ -51,7 +51,7 @@ class Snapshot:
         self._left_out: list[int] = []
         self._before: _Writers = {}
         if self._is_possible:
-            self._before = self._writers()[0]
+            self._before = self._writers("false")[0]
             if taken:
                 self._left_out = raw.value(
                     f"SELECT array_agg({POSITION}) FROM {row_filter.dispositions} AS _s"
@@ -95,7 +95,7 @@ class Snapshot:
     def remember(self) -> None:
         applied = None
         if self._is_possible:
-            (older, written), counts = self._writers(), self._raw.counts
+            (older, written), counts = self._writers(self._raw.is_written), self._raw.counts
             self._raw.counted = sum(older.values()) + sum(written.values())
             is_only_writer = all(rows <= self._before.get(one, 0) for one, rows in older.items()) and (
                 sum(older.values()) == sum(self._before.values()) - counts.update - counts.delete
@@ -105,12 +105,12 @@ class Snapshot:
                 applied = asdict(_Applied(self._snapshot, self._left_out, self._rows, self._state(after)))
         write_applied(self._session, self._raw.workflow, self._snapshot, applied)
 
-    def _writers(self) -> tuple[_Writers, _Writers]:
+    def _writers(self, is_written: str) -> tuple[_Writers, _Writers]:
         """Those of the rows from earlier periods, and those of the rows from this one."""
         raw = self._raw
         found = raw.rows(
             f"""
-            SELECT xmin::text, count(*), count(*) FILTER (WHERE {raw.is_written})
+            SELECT xmin::text, count(*), count(*) FILTER (WHERE {is_written})
             FROM {raw.relation} AS _t WHERE {raw.is_real("_t")} GROUP BY xmin
             """
         )
