@@ -30,7 +30,12 @@ def lock_stage(session: Session, workflow: Workflow) -> None:
 def held(session: Session, stage: Workflow, day: date, version: InputVersion) -> Staged | None:
     """Describes the stage table's rows if they are this whole delivery."""
     facts = read_staged(session, stage, _token(stage, day, version))
-    return Staged(**facts) if facts and facts["rows"] == _count(session, Relations.of(stage).stage) else None
+    if not facts:
+        return None
+    staged = Staged(**facts)
+    untouched = "xmin = :writer::xid" if staged.writer else "true"
+    count = f"SELECT count(*), count(*) FILTER (WHERE {untouched}) FROM {Relations.of(stage).stage}"
+    return staged if session.rows(count, writer=staged.writer) == [(staged.rows, staged.rows)] else None
 
 
 def load_stage(
@@ -87,10 +92,6 @@ def _empty(session: Session, relation: Relation) -> bool:
         return False
     session.run(f"TRUNCATE {relation}")
     return True
-
-
-def _count(session: Session, relation: Relation) -> int:
-    return int(session.value(f"SELECT count(*) FROM {relation}"))
 
 
 def _token(stage: Workflow, day: date, version: InputVersion) -> str:

@@ -43,6 +43,8 @@ class Staged:
     notes: list[str] = field(default_factory=list)
     snapshot: str | None = None
     """The name under which the hashes of the rows are stored, if they are."""
+    writer: str | None = None
+    """With those, the transaction that wrote the rows. A row that another has changed no longer fits its hash."""
 
     @property
     def metrics(self) -> Metrics:

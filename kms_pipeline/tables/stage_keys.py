@@ -45,6 +45,7 @@ class StagedKeys:
             self._delete_copies()
         if hashes and hashes.whole_rows and (suspects or not staged.identical):
             staged.snapshot = uuid.uuid4().hex
+            staged.writer = session.value(f"SELECT xmin::text FROM {self._names.stage} LIMIT 1")
             if suspects and staged.identical:
                 left = session.rows(
                     f"SELECT {POSITION} FROM {self._names.stage} AS _s WHERE {is_among(suspects)}"

@@ -107,6 +107,15 @@ def test_a_change_by_hand_during_a_load_is_repaired_by_the_next(feed, monkeypatc
     assert shops(feed) == {1: 10, 2: 21}
 
 
+def test_a_staged_snapshot_that_was_changed_by_hand_is_staged_again(feed):
+    feed.topic(SHOPS)
+    feed.deliver("shops", 1, "shop,size", "1,10", "2,20")
+    loaded(feed.run_days(1, only="stage/shops"))
+    feed.execute("UPDATE t_stage.shops SET size = 99 WHERE shop = 1")
+    loaded(feed.run(until=1))
+    assert shops(feed) == {1: 10, 2: 20}
+
+
 def test_a_trigger_on_stage_that_makes_keys_repeat_is_heeded(feed):
     feed.topic(SHOPS)
     send(feed, 1, "1,10")
