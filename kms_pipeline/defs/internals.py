@@ -44,16 +44,13 @@ class ProjectInstance(dg.DagsterInstance):
         return super().create_run_for_job(job_def, *arguments, **options)
 
 
-def latest_materialization(
-    instance: dg.DagsterInstance, key: dg.AssetKey, partition: str
-) -> AssetCheckEvaluationTargetMaterializationData | None:
+def target_of(materialization: dg.EventLogRecord) -> AssetCheckEvaluationTargetMaterializationData:
     """A check's result counts as outdated unless it names this."""
-    wanted = dg.AssetRecordsFilter(key, asset_partitions=[partition])
-    for record in instance.fetch_materializations(wanted, limit=1).records:
-        return AssetCheckEvaluationTargetMaterializationData(
-            storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
-        )
-    return None
+    return AssetCheckEvaluationTargetMaterializationData(
+        storage_id=materialization.storage_id,
+        run_id=materialization.run_id,
+        timestamp=materialization.timestamp,
+    )
 
 
 def report_planned(

@@ -1,8 +1,9 @@
-"""Records each period of the command line as a Dagster run, in the command's own process."""
+"""Records the periods of the command line as Dagster runs, in the command's own process."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from itertools import chain
 from typing import Self
 
 import dagster as dg
@@ -21,6 +22,8 @@ from kms_pipeline.spec.errors import TransientError
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.state.migrations import migrate
+
+Loading = tuple[Request, Future[Report]]
 
 _SILENT = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -42,7 +45,7 @@ class Launcher:
         self._warehouse = warehouse
         self.instance = dg.DagsterInstance.from_config(str(write_home(warehouse.project)))
         self._jobs: dict[str, dg.JobDefinition] = {}
-        self._reports: dict[str, Future[Report]] = {}
+        self._periods: Iterable[Loading] = ()
 
     def __enter__(self) -> Self:
         return self
@@ -50,12 +53,16 @@ class Launcher:
     def __exit__(self, *_: object) -> None:
         self.instance.dispose()
 
-    def execute(self, request: Request, run_id: str, report: Future[Report]) -> None:
-        """Returns when the report is recorded. A step that has not loaded fails the run, and raises nothing."""
+    def execute(self, run_id: str, periods: Iterator[Loading]) -> None:
+        """Records these periods, which ask for the same workflows, as one run. The first is its partition.
+
+        A step that has not loaded fails the run, and raises nothing.
+        """
+        request, _ = first = next(periods)
         graph, workflows = request.graph, request.workflows
         options = {name: True for name in LoadOptions.model_fields if getattr(request, name)}
         config = {"ops": {op_name(graph.topic.name): {"config": options}}} if options else {}
-        self._reports[run_id] = report
+        self._periods = chain([first], periods)
         with _storing(), alive(self._warehouse, run_id):
             try:
                 self._job(graph).execute_in_process(
@@ -81,13 +88,14 @@ class Launcher:
                 sync = Sync(self.instance, session, self._warehouse.project, graph)
                 sync.apply(sync.differing_periods())
 
-    def _await_report(self, record: Record) -> Events:
-        return record.report(self._reports.pop(record.context.run.run_id).result())
+    def _await_reports(self, record: Record) -> Events:
+        for request, report in self._periods:
+            yield from record.period(request.day, report.result())
 
     def _job(self, graph: Graph) -> dg.JobDefinition:
         name = job_name(graph.topic.name)
         if name not in self._jobs:
-            assets = topic_assets(self._warehouse.project, graph, self._await_report, plan_checks=False)
+            assets = topic_assets(self._warehouse.project, graph, self._await_reports, plan_checks=False)
             resources = {"warehouse": dg.ResourceDefinition.hardcoded_resource(self._warehouse)}
             definitions = dg.Definitions([assets], jobs=[topic_job(graph, assets)], resources=resources)
             self._jobs[name] = definitions.resolve_job_def(name)

@@ -1,4 +1,4 @@
-"""Lends connections of ours to the engines that Dagster makes, through a SQLAlchemy plugin.
+"""Lends connections of ours to the engines that Dagster makes, through a SQLAlchemy plugin and dialect.
 
 Left to itself, Dagster connects anew for each call, and a URL alone cannot set a search path behind PgBouncer.
 """
@@ -7,18 +7,20 @@ from typing import Any
 
 from psycopg2.extensions import connection as DriverConnection
 from sqlalchemy import URL, Engine, ExceptionContext, create_engine, event
-from sqlalchemy.dialects import plugins
+from sqlalchemy.dialects import plugins, registry
+from sqlalchemy.dialects.postgresql.psycopg2 import PGDialect_psycopg2
 from sqlalchemy.engine import CreateEnginePlugin
 
 POOLS: dict[str, Engine] = {}
 """By the name that `url_of` puts into a URL."""
 
 plugins.register("kms", __name__, "Borrowing")
+registry.register("postgresql.kms", __name__, "Remembering")
 
 
 def url_of(name: str) -> str:
     """For Dagster. It holds no address and no password."""
-    return f"postgresql+psycopg2://?plugin=kms&pool={name}"
+    return f"postgresql+kms://?plugin=kms&pool={name}"
 
 
 def make_pool(url: URL, settings: str, **options: Any) -> Engine:
@@ -73,6 +75,39 @@ class Borrowing(CreateEnginePlugin):
         driver: Any = loan.dbapi_connection
         driver.loans.append(loan)
         return driver
+
+
+class Remembering(PGDialect_psycopg2):
+    """Dagster asks the catalog about its own tables for nearly every event, to see which migrations have run.
+
+    The answers are kept until this engine changes a table. Another process's migration counts from the next
+    instance on, as it does for what Dagster itself remembers.
+    """
+
+    supports_statement_cache = True
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)  # type: ignore[no-untyped-call]
+        self._tables: set[tuple[str, str | None]] = set()
+        self._columns: dict[tuple[str, str | None], Any] = {}
+
+    def has_table(self, connection: Any, table_name: str, schema: str | None = None, **options: Any) -> bool:
+        table = table_name, schema
+        if table not in self._tables and super().has_table(connection, *table, **options):  # type: ignore[no-untyped-call]
+            self._tables.add(table)
+        return table in self._tables
+
+    def get_columns(self, connection: Any, table_name: str, schema: str | None = None, **options: Any) -> Any:
+        table = table_name, schema
+        if table not in self._columns:
+            self._columns[table] = super().get_columns(connection, *table, **options)  # type: ignore[no-untyped-call]
+        return self._columns[table]
+
+    def do_execute(self, cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
+        if not statement.startswith(("SELECT", "INSERT", "UPDATE", "DELETE", "NOTIFY")):
+            self._tables.clear()
+            self._columns.clear()
+        super().do_execute(cursor, statement, parameters, context)  # type: ignore[no-untyped-call]
 
 
 def _leave_out_statement(context: ExceptionContext) -> None:

@@ -6,11 +6,13 @@ from typing import Any
 
 import dagster as dg
 from pydantic import Field
+from sqlalchemy.exc import IntegrityError
 
-from kms_pipeline.defs.events import data_version, evaluations, materialization
+from kms_pipeline.defs.events import EventMaker, data_version
 from kms_pipeline.defs.internals import report_planned
 from kms_pipeline.defs.partitions import partition_key, period_of
 from kms_pipeline.defs.reasons import correction_text, failure_text
+from kms_pipeline.defs.runs import PARTITION
 from kms_pipeline.defs.specs import asset_key
 from kms_pipeline.planning.request import Outcome, Report
 from kms_pipeline.quality.checks import Check, run_checks
@@ -42,7 +44,8 @@ class Record:
         }
         keys = context.selected_asset_keys
         self.selected = [workflow for workflow in graph.values() if asset_key(workflow) in keys]
-        self.total = Report()
+        self.total, self._was_refused = Report(), False
+        self._events = EventMaker(context.instance, warehouse.project)
         self._planned: set[Step] = {(workflow, self.day) for workflow in self.selected}
         # Only a later op of the same run needs outputs, and they cost far more than plain events.
         self._outputs = set(self._planned) if len(context.job_def.nodes) > 1 else set()
@@ -53,6 +56,15 @@ class Record:
         if not self.context.has_partition_key:
             raise dg.Failure("A run loads one period. Choose a partition.", allow_retries=False)
         return period_of(self.graph.topic, self.context.partition_key)
+
+    def period(self, day: date, report: Report) -> Events:
+        """For a run that goes on through later periods. The first that fails becomes its partition.
+
+        That is the one that a re-execution asks for.
+        """
+        if report.problems and not self.total.problems:
+            self.context.instance.add_run_tags(self.context.run.run_id, {PARTITION: partition_key(day)})
+        return self.report(report)
 
     def report(self, report: Report) -> Events:
         """Yields its events by period, and within a period each workflow after those that it depends on."""
@@ -66,6 +78,7 @@ class Record:
             self.context.log.info(text)
         if not outcomes:
             return
+        self._events.forget()
         outcomes.sort(key=lambda outcome: (outcome.day, self.graph.position[outcome.workflow.name]))
         with self.warehouse.session() as session:
             log = read_log(session, self.graph.values(), outcomes[0].day, outcomes[-1].day)
@@ -76,6 +89,7 @@ class Record:
                     if outcome.ok
                     else self._not_loaded(session, outcome)
                 )
+            mark_shown(session, {outcome.step: log[outcome.step] for outcome in outcomes if outcome.ok})
 
     def checks_alone(self) -> Events:
         """Runs the selected checks of the assets that this run does not load. They also count the table anew."""
@@ -106,7 +120,7 @@ class Record:
         workflow, day = step = outcome.workflow, outcome.day
         if (entry.idle or not entry.loaded) and step not in self._planned:
             return
-        event = materialization(self.context.instance, session, self.warehouse.project, outcome, entry)
+        event = self._events.materialization(session, outcome, entry)
         if step in self._outputs:
             self._outputs.remove(step)
             yield dg.MaterializeResult(
@@ -115,8 +129,21 @@ class Record:
         else:
             yield event
         if entry.loaded:
-            yield from self._checked(workflow, day, run_checks(session, self.graph, workflow, day))
-            mark_shown(session, workflow, day, entry)
+            for result in self._checked(workflow, day, run_checks(session, self.graph, workflow, day)):
+                if step in self._planned or not result.passed or not self._stored_without_run(result):
+                    yield result
+
+    def _stored_without_run(self, result: dg.AssetCheckEvaluation) -> bool:
+        """Most events of a run of many periods are checks that pass, and outside of a run they cost half as much.
+
+        Dagster takes only one such result for each check and partition. So after a refusal the run has the rest.
+        """
+        if not self._was_refused:
+            try:
+                self.context.instance.report_runless_asset_event(result)
+            except IntegrityError:
+                self._was_refused = True
+        return not self._was_refused
 
     def _not_loaded(self, session: Session, outcome: Outcome) -> Events:
         workflow, day = step = outcome.workflow, outcome.day
@@ -130,5 +157,7 @@ class Record:
         checks = run_checks(session, self.graph, workflow, day, failed=outcome.metrics)
         yield from self._checked(workflow, day, checks)
 
-    def _checked(self, workflow: Workflow, day: date, checks: list[Check]) -> Events:
-        return evaluations(self.context.instance, workflow, day, checks)
+    def _checked(
+        self, workflow: Workflow, day: date, checks: list[Check]
+    ) -> Iterator[dg.AssetCheckEvaluation]:
+        return self._events.evaluations(workflow, day, checks)

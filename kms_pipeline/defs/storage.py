@@ -17,7 +17,7 @@ from kms_pipeline.defs.pool import POOLS, make_pool, url_of
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project, load_settings
 from kms_pipeline.spec.secrets import conceal_passwords
-from kms_pipeline.sql.connection import Warehouse, driver_url
+from kms_pipeline.sql.connection import Warehouse, driver_url, replace_lost_connections
 from kms_pipeline.sql.locks import lock
 from kms_pipeline.sql.session import Session, StatementError
 from kms_pipeline.state.migrations import create_schema
@@ -71,9 +71,8 @@ def _address(root: Path) -> tuple[URL, str]:
 def _shared_pool(url: URL, settings: str, _process: int) -> str:
     """Returns its name. Each process keeps one, since Dagster opens its instance anew for every tick."""
     name = uuid.uuid4().hex
-    POOLS[name] = make_pool(
-        url, settings, pool_size=2, max_overflow=-1, pool_pre_ping=True, pool_use_lifo=True
-    )
+    POOLS[name] = make_pool(url, settings, pool_size=2, max_overflow=-1, pool_use_lifo=True)
+    replace_lost_connections(POOLS[name])
     return name
 
 

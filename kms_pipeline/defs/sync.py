@@ -14,7 +14,7 @@ from sqlalchemy.exc import IntegrityError
 
 from kms_pipeline.alerts.diagnosis import Diagnosis, Remedy, diagnose, diagnose_not_repeated
 from kms_pipeline.alerts.situation import not_repeated
-from kms_pipeline.defs.events import evaluations, logged_outcome, materialization
+from kms_pipeline.defs.events import EventMaker, logged_outcome
 from kms_pipeline.defs.internals import report_planned
 from kms_pipeline.defs.partitions import partition_key, partitions_of, period_of
 from kms_pipeline.defs.runs import PARTITION, TRIGGER, topics_of
@@ -132,15 +132,15 @@ class Sync:
         return Diagnosis(*step, state, remedies=(Remedy("To load it", f"kms run {self._topic.name}"),))
 
     def _make_green(self, step: Step, entry: Entry, status: Status | None) -> None:
-        instance, session = self._instance, self._session
+        session, events = self._session, EventMaker(self._instance, self._project)
         not_due = Outcome(*step, "skipped", "the workflow is disabled, or has no such period")
         outcome = logged_outcome(*step, entry) if entry.loaded else not_due
-        instance.report_runless_asset_event(materialization(instance, session, self._project, outcome, entry))
+        self._instance.report_runless_asset_event(events.materialization(session, outcome, entry))
         # A failed run has also failed the checks that it had planned.
         if entry.loaded and (status == Status.FAILED or not entry.idle):
-            for evaluation in evaluations(instance, *step, run_checks(session, self._graph, *step)):
+            for evaluation in events.evaluations(*step, run_checks(session, self._graph, *step)):
                 self._report_check(evaluation)
-        shown.mark_shown(session, *step, entry)
+        shown.mark_shown(session, {step: entry})
 
     def _report_check(self, evaluation: dg.AssetCheckEvaluation) -> None:
         try:

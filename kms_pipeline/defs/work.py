@@ -1,6 +1,7 @@
 """What a run does that Dagster has launched: for the sensor, for a backfill, or for someone in the UI."""
 
 from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -8,10 +9,10 @@ from typing import Any
 from kms_pipeline.alerts.digests import send_digests
 from kms_pipeline.defs.events import logged_outcome
 from kms_pipeline.defs.internals import backfill_of
-from kms_pipeline.defs.partitions import partition_key, period_of
+from kms_pipeline.defs.partitions import period_of
 from kms_pipeline.defs.reasons import changed_delivery_text
 from kms_pipeline.defs.record import Events, Record
-from kms_pipeline.defs.runs import PARTITION, TRIGGER, alive, is_from
+from kms_pipeline.defs.runs import TRIGGER, alive, is_from
 from kms_pipeline.defs.specs import asset_key
 from kms_pipeline.planning.planner import with_back_off
 from kms_pipeline.planning.request import Outcome, Report, Request, steps_of
@@ -52,16 +53,9 @@ def work(record: Record) -> Events:
 
 def _catch_up(record: Record, runner: Runner) -> Events:
     """Makes the plan anew and follows it to its end, since a tick for each period would cost more than its load."""
-    series = CatchUp(runner, [record.graph], retry=with_back_off)
-    while not _is_paused(record) and (request := series.next_request()):
-        report = runner.run(request)
-        series.record(request, report)
-        if report.problems and not record.total.problems:
-            # A re-execution asks for the run's partition, and has to try the period that has failed.
-            record.context.instance.add_run_tags(
-                record.context.run.run_id, {PARTITION: partition_key(request.day)}
-            )
-        yield from record.report(report)
+    with closing(CatchUp(runner, [record.graph], retry=with_back_off).reports()) as reports:
+        while not _is_paused(record) and (ran := next(reports, None)):
+            yield from record.period(ran[0].day, ran[1])
     yield from record.report(_overtaken(record))
 
 
@@ -93,13 +87,13 @@ def _asked_day(record: Record, runner: Runner) -> Generator[Any, None, bool]:
     request = _with_backfill(record, request)
     # Dagster launches a backfill's days in order, but does not promise to.
     for earlier in _open_days(record, request):
-        report = runner.run(replace(request, day=earlier))
+        report = runner.run_one(replace(request, day=earlier))
         loaded = {step: outcome for step, outcome in report.outcomes.items() if outcome.ok}
         yield from record.report(Report(loaded, report.corrections))
         if report.problems:
             request = _with_backfill(record, request)
             break
-    yield from record.report(_with_changed_deliveries(record, runner.run(request)))
+    yield from record.report(_with_changed_deliveries(record, runner.run_one(request)))
     return all(other <= day for _, other in request.steps)
 
 

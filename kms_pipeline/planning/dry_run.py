@@ -1,6 +1,6 @@
 """A dry run: the same series, driver and decisions as a run, on a copy of the log. Each step is taken to succeed."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import Literal
@@ -53,7 +53,10 @@ class DryRun(Engine, Executor):
     def log_idle(self, graph: Graph, steps: Sequence[Step]) -> None:
         self.log.record(dict.fromkeys(steps, Entry("skipped", IDLE)))
 
-    def run(self, request: Request) -> Report:
+    def run(self, requests: Sequence[Request]) -> Generator[Report]:
+        yield self._run(requests[0])
+
+    def _run(self, request: Request) -> Report:
         graph = request.graph
         with self.warehouse.session() as session:
             if graph.topic.name not in self._mismatches:

@@ -1,6 +1,6 @@
 """All that a decision depends on, as one value."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
@@ -13,9 +13,8 @@ from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.baselines import read_baselines
 from kms_pipeline.state.log import Log, Step
-from kms_pipeline.state.topics import pruned_before
+from kms_pipeline.state.topics import marked_periods
 
 
 @dataclass(frozen=True)
@@ -44,18 +43,30 @@ class Facts:
     def since(self) -> datetime:
         return self.request.since or self.now
 
-    def with_log(self, session: Session, reader: LogReader, first: date) -> "Facts":
-        """Reads the log from a period on: of this topic, of those that it waits for, and of those that read it."""
+    def with_log(
+        self, session: Session, reader: LogReader, first: date, *, around: Workflow | None = None
+    ) -> "Facts":
+        """Reads the log from a period on: of this topic, of those that it waits for, and of those that read it.
+
+        With `around`, the topic's workflows that have nothing to do with that one keep what was read before.
+        Only `prior_day` asks about those, and only a rewind takes a period from them, which takes it from all.
+        """
         topic, graphs = self.graph.topic, self.project.graphs
+        own = _related(self.graph, around) if around else list(self.graph.values())
         later = [graph for graph in graphs.values() if topic.name in graph.topic.after]
-        workflows = [workflow for graph in (self.graph, *later) for workflow in graph.values()]
-        newest = reader.newest(session, workflows)
+        workflows = [*own, *(workflow for graph in later for workflow in graph.values())]
+        unread = set(self.graph.values()).difference(own)
+
+        def kept(periods: Mapping[Workflow, date]) -> dict[Workflow, date]:
+            return {workflow: day for workflow, day in periods.items() if workflow in unread}
+
+        newest = kept(self.newest) | reader.newest(session, workflows)
         last = max(
             [self.request.last_day, *(day for workflow, day in newest.items() if workflow.topic is topic)]
         )
         # A rebuild also needs the periods before a `start` that has moved.
         since = date.min if self.request.rebuild else topic.calendar.previous(first)
-        spans = dict.fromkeys(self.graph.values(), (since, date.max))
+        spans = dict.fromkeys(own, (since, date.max))
         for earlier in (graphs[name] for name in topic.after):
             span = awaited(topic, earlier.topic, first)[0], awaited(topic, earlier.topic, max(first, last))[1]
             spans |= dict.fromkeys(earlier.values(), span)
@@ -63,12 +74,28 @@ class Facts:
             spans |= dict.fromkeys(
                 graph.values(), (graph.topic.calendar.first_after(topic.calendar, first), date.max)
             )
-        log, baselines = reader.spans(session, spans), read_baselines(session, workflows)
+        log = reader.spans(session, spans)
+        log.entries.update({step: entry for step, entry in self.log.entries.items() if step[0] in unread})
+        pruned, baselines = marked_periods(session, workflows, "undo_from", "baseline")
+        pruned, baselines = kept(self.pruned) | pruned, kept(self.baselines) | baselines
         if self.request.rebuild:
             # What lies before a baseline counts as done, also for a workflow that has joined since.
             firsts = {w: day for w in self.graph.values() if (day := baseline_of(self.graph, baselines, w))}
-            kept = {(w, on): e for (w, on), e in log.entries.items() if e.loaded or on >= firsts.get(w, on)}
-            log = Log(kept, firsts)
-        return replace(
-            self, log=log, newest=newest, pruned=pruned_before(session, workflows), baselines=baselines
-        )
+            done = {(w, on): e for (w, on), e in log.entries.items() if e.loaded or on >= firsts.get(w, on)}
+            log = Log(done, firsts)
+        return replace(self, log=log, newest=newest, pruned=pruned, baselines=baselines)
+
+
+def _related(graph: Graph, workflow: Workflow) -> list[Workflow]:
+    """Its group with the stages, all that those depend on, and all that read them, again with their groups."""
+
+    def with_groups(workflows: Iterable[Workflow]) -> set[str]:
+        members = (graph.layer("raw", w) if w.traits.reads_source else w for w in workflows)
+        groups = {group[0]: group for w in members for group in [graph.group(w) if w.is_undoable else (w,)]}
+        tied = [member for group in groups.values() for member in group]
+        return {w.name for w in (*tied, *(graph.layer("stage", w) for w in tied if w.is_layer))}
+
+    core = with_groups([workflow])
+    readers = (graph[name] for name, upstream in graph.upstream.items() if not core.isdisjoint(upstream))
+    names = core.union(with_groups(readers), *(graph.upstream[name] for name in core))
+    return [graph[name] for name in sorted(names)]

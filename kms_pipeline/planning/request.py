@@ -124,6 +124,10 @@ class Report:
     def problems(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes.values() if not outcome.ok]
 
+    @property
+    def has_loaded(self) -> bool:
+        return any(outcome.result == "success" for outcome in self.outcomes.values())
+
     def add(self, later: "Report") -> None:
         """A step that a correction has run keeps that outcome when its own day then finds it unchanged."""
         self.corrections += later.corrections

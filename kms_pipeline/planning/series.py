@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import date, datetime
+from itertools import chain, groupby, islice
 
 from kms_pipeline.planning.gate import first_unmet
 from kms_pipeline.planning.logs import LogReader
@@ -18,6 +20,7 @@ from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.state.log import Step
 
 _MOST_ASKS = 10  # A step can turn stale again while others are corrected, but not for ever.
+_MOST_PLANNED = 30  # periods at once
 
 
 class Engine(ABC):
@@ -37,7 +40,8 @@ class Engine(ABC):
         """Notes that nothing is delivered for these steps."""
 
     @abstractmethod
-    def run(self, request: Request) -> Report: ...
+    def run(self, requests: Sequence[Request]) -> Generator[Report]:
+        """Runs the first request, and may go on with the next ones for as long as all goes as planned."""
 
 
 class Series(ABC):
@@ -45,21 +49,26 @@ class Series(ABC):
         self.engine = engine
 
     @abstractmethod
-    def next_request(self) -> Request | None: ...
+    def next_requests(self) -> list[Request]:
+        """The next request, and perhaps later ones of its topic that need no new plan if it simply loads."""
 
     @abstractmethod
     def record(self, request: Request, report: Report) -> None: ...
 
-    def __iter__(self) -> Iterator[Report]:
+    def next_request(self) -> Request | None:
+        return next(iter(self.next_requests()), None)
+
+    def reports(self) -> Generator[tuple[Request, Report]]:
         """Runs one request after the other, until nothing more can run."""
-        while request := self.next_request():
-            report = self.engine.run(request)
-            self.record(request, report)
-            yield report
+        while requests := self.next_requests():
+            with closing(self.engine.run(requests)) as reports:
+                for request, report in zip(requests, reports, strict=False):
+                    self.record(request, report)
+                    yield request, report
 
     def run(self) -> Report:
         total = Report()
-        for report in self:
+        for _, report in self.reports():
             total.add(report)
         return total
 
@@ -84,9 +93,11 @@ class CatchUp(Series):
         self.planned_at: datetime | None = None
         self._asks: Counter[Step] = Counter()
         self._unwatched = list(graphs) if watching else []
+        self._ran = 0
+        """How many requests of the last plan were run. The next plan looks twice as far."""
 
-    def next_request(self) -> Request | None:
-        """Periods without a delivery that come before it are logged on the way, with no run."""
+    def next_requests(self) -> list[Request]:
+        """Periods without a delivery that come before them are logged on the way, with no run."""
         engine, project = self.engine, self.engine.warehouse.project
         while self._unwatched:
             engine.watch(self._unwatched.pop(0))
@@ -102,16 +113,24 @@ class CatchUp(Series):
                 reader=engine.log,
             )
             self.planned_at = planner.now
-            idle, steps = self._leading(planner)
+            idle, steps, rest = self._leading(planner)
+            most, self._ran = min(2 * self._ran, _MOST_PLANNED), 0
+            periods = [steps, *islice(_following(steps, rest), max(most - 1, 0))] if steps else []
         for graph in self._graphs:
-            if own := [step for step in idle if step[0].topic is graph.topic]:
-                engine.log_idle(graph, own)
-        if not steps:
-            return None
-        graph = project.graphs[steps[0].workflow.topic.name]
-        return Request(graph, steps[0].day, frozenset(planned.step for planned in steps), unattended=True)
+            if skipped := [step for step in idle if step[0].topic is graph.topic]:
+                engine.log_idle(graph, skipped)
+        return [
+            Request(
+                project.graphs[own[0].workflow.topic.name],
+                own[0].day,
+                frozenset(planned.step for planned in own),
+                unattended=True,
+            )
+            for own in periods
+        ]
 
     def record(self, request: Request, report: Report) -> None:
+        self._ran += 1
         self._asks.update((workflow, request.day) for workflow in request.workflows)
         for step in (step for step in request.steps if self._asks[step] >= _MOST_ASKS):
             self.met[step] = "failed", f"it was due again after {_MOST_ASKS} runs"
@@ -119,18 +138,21 @@ class CatchUp(Series):
             if outcome.result == "waiting" or outcome.result == "late" or outcome.result == "failed":
                 self.met[outcome.step] = outcome.result, outcome.message
 
-    def _leading(self, planner: Planner) -> tuple[list[Step], list[Planned]]:
-        """The idle steps at the start of the plan; then the first period that has work, with all corrections."""
+    def _leading(self, planner: Planner) -> tuple[list[Step], list[Planned], Iterator[Planned]]:
+        """The idle steps at the start of the plan; the first period that has work, with all corrections; the rest.
+
+        The rest is empty if another topic has work in between.
+        """
         idle: list[Step] = []
         steps: list[Planned] = []
-        last = date.max
-        for planned in planner.steps():
+        last, rest = date.max, planner.steps()
+        for planned in rest:
             topic = planned.workflow.topic
-            if steps and topic is steps[0].workflow.topic and planned.day > last:
-                break
-            if steps and topic.calendar.last_day(planned.day) > steps[0].workflow.topic.calendar.last_day(
-                last
+            if steps and (
+                (topic is steps[0].workflow.topic and planned.day > last)
+                or topic.calendar.last_day(planned.day) > steps[0].workflow.topic.calendar.last_day(last)
             ):
+                rest = chain([planned], rest)
                 break
             if not planned.can_run or (self._only_stale and planned.state != "stale"):
                 continue
@@ -142,7 +164,22 @@ class CatchUp(Series):
                 last = max([planned.day, *(day for (w, day), e in entries if w.topic is topic and e.loaded)])
             steps.append(planned)
         steps = _custom_code_first(planner, steps) or steps
-        return idle, [planned for planned in steps if planned.workflow.topic is steps[0].workflow.topic]
+        own = [planned for planned in steps if planned.workflow.topic is steps[0].workflow.topic]
+        return idle, own, rest if len(own) == len(steps) else iter(())
+
+
+def _following(first: list[Planned], rest: Iterator[Planned]) -> Iterator[list[Planned]]:
+    """The topic's next periods, for as long as each is a plain load."""
+
+    def is_plain(steps: list[Planned]) -> bool:
+        states = {planned.state for planned in steps}
+        return states - {"idle"} == {"due"} and steps[0].day == steps[-1].day
+
+    if is_plain(first):
+        for (name, _), period in groupby(rest, key=lambda one: (one.workflow.topic.name, one.day)):
+            if name != first[0].workflow.topic.name or not is_plain(steps := list(period)):
+                return
+            yield steps
 
 
 def _custom_code_first(planner: Planner, steps: list[Planned]) -> list[Planned]:
@@ -173,13 +210,13 @@ class AskedDays(Series):
         self._stale = CatchUp(engine, [request.graph], only_stale=True, watching=False)
         self._corrected = False
 
-    def next_request(self) -> Request | None:
+    def next_requests(self) -> list[Request]:
         for day in self._days:
             steps = self._request.steps - self._failed if self._failed else self._request.steps
             request = replace(self._request, day=day, steps=steps)
             if request.workflows and not self._is_idle(request):
-                return request
-        return self._stale.next_request() if self._corrected else None
+                return [request]
+        return self._stale.next_requests() if self._corrected else []
 
     def record(self, request: Request, report: Report) -> None:
         self._failed.update(outcome.step for outcome in report.problems)

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import date
+from functools import lru_cache
+from typing import Any
 
 from kms_pipeline.quality.findings import explain
-from kms_pipeline.quality.forecast import LARGEST, Kind, forecast, periods_needed
+from kms_pipeline.quality.forecast import LARGEST, Band, Kind, forecast, periods_needed
 from kms_pipeline.quality.limits import LimitError
 from kms_pipeline.quality.same_bytes import same_bytes_since, score_same_bytes
 from kms_pipeline.quality.statistics import PREFIX, ROWS
@@ -14,6 +16,7 @@ from kms_pipeline.sql.session import Session
 from kms_pipeline.state import forecasts
 from kms_pipeline.state.forecasts import RUNTIME, Past, Score
 from kms_pipeline.state.metrics import Metrics
+from kms_pipeline.state.pasts import Pasts
 from kms_pipeline.state.versions import InputVersion
 
 __all__ = ["RUNTIME", "UPDATE_SHARE", "admit_delivery", "describe", "score_step"]
@@ -44,12 +47,13 @@ def score_step(
     metrics: Metrics,
     seconds: float,
     version: InputVersion | None,
+    pasts: Pasts,
 ) -> None:
     """Uses earlier periods only, and none that was skipped."""
     if workflow.anomalies.enabled and not workflow.traits.only_checks:
         values = {key: value for key, value in metrics.items() if value is not None} | {RUNTIME: seconds}
         now = Past(period, values, checksums=version.checksums if version else ())
-        forecasts.write_scores(session, workflow, period, _scores(session, workflow, now))
+        forecasts.write_scores(session, workflow, period, _scores(session, workflow, now, pasts))
 
 
 def admit_delivery(
@@ -58,6 +62,7 @@ def admit_delivery(
     raw: Workflow,
     period: date,
     version: InputVersion,
+    pasts: Pasts,
     *,
     accepted: bool,
     replayed: bool,
@@ -71,7 +76,7 @@ def admit_delivery(
     if not options.enabled or version.skip or not (replayed or options.hold):
         return
     for staged in forecasts.read_past(session, stage, [period], period):
-        scores = _scores(session, stage, staged)
+        scores = _scores(session, stage, staged, pasts)
         forecasts.write_scores(session, stage, period, scores, replace=True)
         reasons = options.hold and not accepted and reasons_to_hold(stage, period, scores)
         if reasons and not forecasts.has_let_in(session, raw, period, version):
@@ -100,7 +105,7 @@ def describe(key: str, value: float, expected: float, low: float, high: float) -
     return f"{key} is {number(value)}, expected about {number(expected)} ({number(low)} to {number(high)})"
 
 
-def _scores(session: Session, workflow: Workflow, now: Past) -> dict[str, Score]:
+def _scores(session: Session, workflow: Workflow, now: Past, pasts: Pasts) -> dict[str, Score]:
     calendar, period = workflow.topic.calendar, now.period
     periods, profiled_since, periods_ago = periods_needed(calendar, period), None, 0
     if workflow.traits.reads_source:
@@ -110,7 +115,7 @@ def _scores(session: Session, workflow: Workflow, now: Past) -> dict[str, Score]
                 session, workflow, now.checksums, same_bytes_since(calendar, period), period
             )
             periods_ago = calendar.distance(same, period) if same else 0
-    past = forecasts.read_past(session, workflow, periods, profiled_since)
+    past = pasts.read(session, workflow, periods, profiled_since)
     return score_period(workflow, now, past, periods_ago)
 
 
@@ -121,17 +126,17 @@ def score_period(
     topic, sensitivity = workflow.topic, workflow.anomalies.sensitivity
     if workflow.traits.loads_delivery:
         now, *past = map(_with_update_share, (now, *past))
-    scores = {}
+    scores, accepted = {}, [earlier for earlier in past if earlier.accepted]
     for key, kind in _kinds(workflow, now.values).items():
-        band = abs(now.values.get(key, LARGEST)) < LARGEST and forecast(
-            {earlier.period: earlier.values[key] for earlier in past if key in earlier.values},
+        band = abs(now.values.get(key, LARGEST)) < LARGEST and _forecast(
+            tuple([(earlier.period, earlier.values[key]) for earlier in past if key in earlier.values]),
             now.period,
             kind=kind,
             sensitivity=sensitivity,
             region=topic.holidays,
             trials=_trials(now) if kind == "share" else None,
             calendar=topic.calendar,
-            accepted=[earlier.period for earlier in past if earlier.accepted and key in earlier.flagged],
+            accepted=tuple(earlier.period for earlier in accepted if key in earlier.flagged),
         )
         if band:
             scores[key] = Score(now.values[key], **vars(band), flagged=band.flags(now.values[key]))
@@ -146,6 +151,12 @@ def score_period(
 
             scores |= score_contents(workflow, columns, now.period, now.values, recent)
     return scores
+
+
+@lru_cache(maxsize=32)
+def _forecast(history: tuple[tuple[date, float], ...], period: date, **options: Any) -> Band | None:
+    """Many of a table's counts have the same past, such as raw's and refined's inserts, or all that are zero."""
+    return forecast(dict(history), period, **options)
 
 
 def own_metric_keys(workflow: Workflow, metrics: Mapping[str, object]) -> list[str]:

@@ -1,7 +1,7 @@
 """Runs requests on the warehouse, each under its topic's lock."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 
 from kms_pipeline.planning.driver import Driver
@@ -11,7 +11,8 @@ from kms_pipeline.planning.planner import name_first_causes
 from kms_pipeline.planning.request import Report, Request
 from kms_pipeline.planning.series import Engine
 from kms_pipeline.runner.execution import Execution
-from kms_pipeline.runner.prepare import clean_up, follow_spec, holding_topic
+from kms_pipeline.runner.prepare import holding_topic
+from kms_pipeline.runner.turn import Turn
 from kms_pipeline.runner.watch import watch
 from kms_pipeline.spec.errors import TransientError
 from kms_pipeline.spec.workflows import Graph
@@ -26,30 +27,23 @@ from kms_pipeline.tables.renames import pending_renames
 class DayRun:
     """One request: a period of a topic."""
 
-    def __init__(
-        self, warehouse: Warehouse, request: Request, run_id: str, listener: Listener | None = None
-    ) -> None:
-        self.request, self.run_id = request, run_id
-        self._warehouse, self._listener = warehouse, listener or Listener()
-        self._execution = Execution(warehouse, run_id, self._listener)
+    def __init__(self, turn: Turn, request: Request, run_id: str) -> None:
+        self.request, self.run_id, self._turn = request, run_id, turn
+        self._execution = Execution(turn.warehouse, run_id, turn.listener, turn.pasts)
 
     def execute(self) -> Report:
         """Raises only if the run cannot start. A step's failure is an outcome."""
-        project, request, execution = self._warehouse.project, self.request, self._execution
-        with holding_topic(self._warehouse, request.graph, self._listener) as session:
-            facts = Facts(
-                project,
-                request,
-                session.now(),
-                follow_spec(session, project, request.graph, request.graph.topic.tables),
-            )
-            driver = Driver(facts.with_log(session, LogReader(), request.first_day), execution)
-            driver.run(project.settings.parallel)
-            report = driver.report
-            clean_up(self._warehouse, request.graph, execution.attempts, report, self._listener)
-        # In an outage, a blocked step keeps its nearest cause.
-        with suppress(TransientError), self._warehouse.session() as session:
-            report = name_first_causes(session, project, report, request.day, LogReader())
+        request, turn, project = self.request, self._turn, self._turn.warehouse.project
+        session, mismatches = turn.topic
+        facts = Facts(project, request, session.now(), mismatches)
+        driver = Driver(facts.with_log(session, LogReader(), request.first_day), self._execution)
+        driver.run(project.settings.parallel)
+        report = driver.report
+        turn.conclude(request, self._execution.attempts, report)
+        if report.problems:
+            # In an outage, a blocked step keeps its nearest cause.
+            with suppress(TransientError), turn.warehouse.session() as session:
+                report = name_first_causes(session, project, report, request.day, LogReader())
         return report
 
     def stop(self) -> None:
@@ -95,5 +89,16 @@ class Runner(Engine):
         with holding_topic(self.warehouse, graph, self.listener) as session:
             write_idle(session, steps)
 
-    def run(self, request: Request) -> Report:
-        return DayRun(self.warehouse, request, self._run_id or str(uuid.uuid4()), self.listener).execute()
+    def run(self, requests: Sequence[Request]) -> Generator[Report]:
+        with Turn(self.warehouse, requests[-1], self.listener) as turn:
+            for request in requests:
+                yield self._run_in(turn, request)
+                if turn.is_over:
+                    return
+
+    def run_one(self, request: Request) -> Report:
+        [report] = self.run([request])
+        return report
+
+    def _run_in(self, turn: Turn, request: Request) -> Report:
+        return DayRun(turn, request, self._run_id or str(uuid.uuid4())).execute()

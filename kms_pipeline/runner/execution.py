@@ -1,6 +1,7 @@
 """Carries out one run's decisions on the warehouse."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
 from datetime import UTC, date, datetime
 
 from kms_pipeline.planning.decide import decide
@@ -24,6 +25,7 @@ from kms_pipeline.sql.session import Session
 from kms_pipeline.state.attempts import drop_retry_state
 from kms_pipeline.state.entries import mark_stale, remember_accept, write_source_state
 from kms_pipeline.state.log import Step
+from kms_pipeline.state.pasts import Pasts
 from kms_pipeline.state.versions import IDLE, InputVersion
 from kms_pipeline.steps.base import Listener
 from kms_pipeline.storage.archive import Archive
@@ -31,12 +33,17 @@ from kms_pipeline.storage.listing import Listing
 
 
 class Execution(Executor):
-    def __init__(self, warehouse: Warehouse, run_id: str, listener: Listener) -> None:
+    def __init__(
+        self, warehouse: Warehouse, run_id: str, listener: Listener, pasts: Pasts | None = None
+    ) -> None:
         self.sessions, self.attempts = Sessions(warehouse), Attempts(warehouse, run_id)
         self._warehouse, self._run_id, self._listener = warehouse, run_id, listener
+        self._pasts = pasts or Pasts()
 
-    def _performer(self, facts: Facts) -> Performer:
-        return Performer(self._warehouse, facts.graph, self._run_id, self._listener, self.attempts)
+    def _performer(self, facts: Facts, pasts: Pasts | None = None) -> Performer:
+        return Performer(
+            self._warehouse, facts.graph, self._run_id, self._listener, self.attempts, pasts or self._pasts
+        )
 
     def stop(self) -> None:
         self.sessions.stop()
@@ -54,7 +61,8 @@ class Execution(Executor):
             case Run():
                 return self._run(facts, decision)
             case Replay():
-                return execute_replay(self.sessions, self._performer(facts), facts, decision)
+                self._pasts.forget()
+                return execute_replay(self.sessions, self._performer(facts, Pasts()), facts, decision)
 
     def _observe(self, facts: Facts, steps: Sequence[Step]) -> Effect:
         observations, failures = {}, []
@@ -102,8 +110,10 @@ class Execution(Executor):
                 if action.version != IDLE:
                     self.attempts.begin(session, action.step)
                     performer.prepare(session, action)
-                with load_transaction(session, facts.graph, [action.workflow]):
-                    current = facts.with_log(session, LogReader(), action.day)
+                with ExitStack() as transaction:
+                    with nullcontext() if facts.graph.spans_nodes else session.batch():
+                        transaction.enter_context(load_transaction(session, facts.graph, [action.workflow]))
+                        current = facts.with_log(session, LogReader(), action.day, around=action.workflow)
                     if decide(current, action.workflow) != decision:
                         raise TransientError("another process has changed the topic meanwhile")
                     for part in decision.actions:

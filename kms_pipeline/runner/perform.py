@@ -23,19 +23,26 @@ from kms_pipeline.state.attempts import end_attempt
 from kms_pipeline.state.entries import clear_details, write_entry
 from kms_pipeline.state.log import Step
 from kms_pipeline.state.metrics import write_metrics
+from kms_pipeline.state.pasts import Pasts
 from kms_pipeline.state.versions import IDLE
 from kms_pipeline.steps.base import Listener, Task, Work
 
 
 class Performer:
     def __init__(
-        self, warehouse: Warehouse, graph: Graph, run_id: str, listener: Listener, attempts: Attempts
+        self,
+        warehouse: Warehouse,
+        graph: Graph,
+        run_id: str,
+        listener: Listener,
+        attempts: Attempts,
+        pasts: Pasts,
     ) -> None:
         self.listener, self.attempts = listener, attempts
         self.culprit: Step | None = None
         """The step that was at work when an error came."""
         self.work = partial(Work, warehouse=warehouse, graph=graph, run_id=run_id, listener=listener)
-        self._graph, self._run_id = graph, run_id
+        self._graph, self._run_id, self._pasts = graph, run_id, pasts
         self._tasks: dict[Step, Task] = {}
         self._unreleased: dict[Step, Task] = {}
 
@@ -52,7 +59,7 @@ class Performer:
     def perform(
         self, session: Session, action: Action, *, after_undo: bool = False, recount: bool = True
     ) -> None:
-        (workflow, day), seconds = action.step, 0.0
+        (workflow, day), attempt, seconds = action.step, None, 0.0
         task = Task(workflow, day, action.version, action.accepted, after_undo, recount)
         self._tasks[action.step] = self._unreleased[action.step] = task
         with self.blaming(action.step):
@@ -62,6 +69,7 @@ class Performer:
                     self._graph,
                     *action.step,
                     action.version,
+                    self._pasts,
                     accepted=task.accepted,
                     replayed=after_undo,
                 )
@@ -72,14 +80,16 @@ class Performer:
                 seconds = monotonic() - started
                 if not task.accepted and not task.skipped:
                     check_bounds(workflow, task.metrics)
-                end_attempt(session, attempt, "skipped" if task.skipped else "success")
-            clear_details(session, workflow, day)
-            write_metrics(session, workflow, day, task.metrics)
-            task.buffer.write(session, loaded=True)
-            if not task.skipped:
-                score_step(session, workflow, day, task.metrics, seconds, task.version)
-            entry = replace(action.entry, run_id=self._run_id, notes=tuple(task.notes))
-            write_entry(session, workflow, day, entry, seconds)
+            with session.batch():
+                if attempt:
+                    end_attempt(session, attempt, "skipped" if task.skipped else "success")
+                clear_details(session, workflow, day)
+                write_metrics(session, workflow, day, task.metrics)
+                task.buffer.write(session, loaded=True)
+                if not task.skipped:
+                    score_step(session, workflow, day, task.metrics, seconds, task.version, self._pasts)
+                entry = replace(action.entry, run_id=self._run_id, notes=tuple(task.notes))
+                write_entry(session, workflow, day, entry, seconds)
 
     def release(self) -> None:
         """Frees the rejects that have been written, so that a long replay holds only one period's."""

@@ -62,7 +62,13 @@ def follow_spec(
 
 
 def clean_up(
-    warehouse: Warehouse, graph: Graph, attempts: Attempts, report: Report, listener: Listener
+    warehouse: Warehouse,
+    graph: Graph,
+    attempts: Attempts,
+    report: Report,
+    listener: Listener,
+    *,
+    prunes: bool,
 ) -> None:
     """The run's outcome stands whether or not this gets through, and the next run makes up for it."""
     try:
@@ -72,7 +78,7 @@ def clean_up(
                 listener.say(warning)
             for warning in tell_sources(session, warehouse.project, graph):
                 listener.say(warning)
-            if any(outcome.result == "success" for outcome in report.outcomes.values()):
+            if prunes:
                 prune(session, warehouse.project, graph)
     except KmsError as error:
         report.has_failed_clean_up = True

@@ -107,7 +107,7 @@ def rebuild(
         for group in groups:
             driver.rebuild(group)
         report = driver.report
-        clean_up(warehouse, graph, execution.attempts, report, listener)
+        clean_up(warehouse, graph, execution.attempts, report, listener, prunes=report.has_loaded)
     return report
 
 

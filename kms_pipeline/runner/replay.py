@@ -37,7 +37,9 @@ def execute_replay(sessions: Sessions, performer: Performer, facts: Facts, repla
             if not facts.request.rebuild:
                 _prepare(session, performer, replay)
             with load_transaction(session, facts.graph, replay.group, correcting=True):
-                current = facts.with_log(session, LogReader(), facts.request.first_day)
+                current = facts.with_log(
+                    session, LogReader(), facts.request.first_day, around=replay.group[0]
+                )
                 again = correction_of(current, replay.group, {action.step for action in replay.asked_actions})
                 if not isinstance(again, Replay) or again != replay:
                     raise TransientError("another process has loaded this group meanwhile")

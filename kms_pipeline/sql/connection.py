@@ -1,7 +1,9 @@
 """Where a project's warehouse is, and connections to it."""
 
 import re
+import select
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -10,7 +12,7 @@ from urllib.parse import quote
 
 import psycopg2
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
 
 from kms_pipeline import cluster
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
@@ -39,6 +41,7 @@ _ON_CONNECT = """
 """
 _CONNECT_DEFAULTS = {"connect_timeout": "10", "application_name": "kms", "keepalives_idle": "60"}
 _POOLER_PROBES = 4
+_TRUSTED_SECONDS = 1
 
 _unshared: set[str] = set()
 """The servers that were seen to keep a session for each connection, so that each is probed once."""
@@ -68,13 +71,37 @@ def engine_for(text: str) -> Engine:
         # The driver reads the encoding when it connects, and would not notice a later SET.
         url.update_query_dict({**_CONNECT_DEFAULTS, **url.query, "client_encoding": "UTF8"}),
         isolation_level="AUTOCOMMIT",
-        pool_pre_ping=True,
         pool_use_lifo=True,
         max_overflow=-1,
         use_native_hstore=False,
     )
     event.listen(engine, "do_connect", _connect_driver)
+    replace_lost_connections(engine)
     return engine
+
+
+def replace_lost_connections(engine: Engine) -> None:
+    """Like `pool_pre_ping`, but a connection that was in use a moment ago is tried only if the server has spoken.
+
+    A server that ends a session says so, or closes the socket. Only a network drops one silently.
+    """
+
+    @event.listens_for(engine, "checkin")
+    def note_time(_driver: Any, record: Any) -> None:
+        record.info["returned"] = time.monotonic()
+
+    @event.listens_for(engine, "checkout")
+    def try_if_in_doubt(driver: Any, record: Any, _proxy: object) -> None:
+        if "returned" not in record.info:
+            return
+        try:
+            socket = select.poll()
+            socket.register(driver, select.POLLIN)
+            if time.monotonic() - record.info["returned"] > _TRUSTED_SECONDS or socket.poll(0):
+                with driver.cursor() as cursor:
+                    cursor.execute("SELECT 1")
+        except psycopg2.Error as error:
+            raise DisconnectionError from error
 
 
 class Warehouse:

@@ -44,6 +44,7 @@ class Session:
         self._driver = cast(DriverConnection, connection.connection.dbapi_connection)
         self._depth = 0
         self._interruption: str | None = None
+        self._held: list[str] | None = None
 
     @property
     def is_open(self) -> bool:
@@ -60,14 +61,21 @@ class Session:
         return text.encode(self.encoding, "backslashreplace").decode(self.encoding)
 
     def run(self, sql: str, /, **values: object) -> int:
-        """Runs a statement with its `:name` values, and returns the number of rows that it touched."""
+        """Runs a statement with its `:name` values, and returns the number of rows that it touched.
+
+        Inside `batch()` that number is not known yet, and it returns -1.
+        """
+        if self._held is not None:
+            self._held.append(_bound(sql, values))
+            return -1
         with self.cursor() as cursor:
             cursor.execute(_bound(sql, values))
             return cursor.rowcount
 
     def rows(self, sql: str, /, **values: object) -> list[tuple[Any, ...]]:
+        statements = self._after_held(_bound(sql, values))
         with self.cursor() as cursor:
-            cursor.execute(_bound(sql, values))
+            cursor.execute(statements)
             return cursor.fetchall()
 
     def records(self, sql: str, /, **values: object) -> list[dict[str, Any]]:
@@ -93,10 +101,32 @@ class Session:
             return cursor.rowcount
 
     @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Saves round trips: what `run` is given is sent with the next query, or at the end.
+
+        It is for the statements on the logs. It must not hold a savepoint, or a statement whose error is caught.
+        """
+        self._held = []
+        try:
+            yield
+            rest = self._after_held()
+        finally:
+            self._held = None
+        if rest:
+            self.run(rest)
+
+    def _after_held(self, *statements: str) -> str:
+        if self._held:
+            statements, self._held = (*self._held, *statements), []
+        return "\n;".join(statements)
+
+    @contextmanager
     def cursor(self) -> Iterator[DriverCursor]:
         self.check_interruption()
         try:
             with self._driver.cursor() as cursor:
+                if self._held:
+                    cursor.execute(self._after_held())
                 yield cursor
         except psycopg2.Error as error:
             self.check_interruption()

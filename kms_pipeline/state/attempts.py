@@ -26,7 +26,7 @@ class RetryState:
 
 def begin_attempt(session: Session, workflow: Workflow, day: date, run_id: str, inputs: str) -> int:
     """Is committed before the work starts, so that a killed attempt counts too. A loaded day stays loaded."""
-    with session.transaction():
+    with session.batch():  # Statements that are sent together are one transaction.
         session.run(
             f"""
             INSERT INTO etl.etl_log AS log (

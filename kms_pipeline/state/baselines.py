@@ -15,7 +15,7 @@ from kms_pipeline.state.topics import marked_periods
 
 
 def read_baselines(session: Session, workflows: Iterable[Workflow]) -> dict[Workflow, date]:
-    return marked_periods(session, workflows, "baseline")
+    return marked_periods(session, workflows, "baseline")[0]
 
 
 def set_baselines(session: Session, firsts: Mapping[Workflow, date | None]) -> None:

@@ -1,10 +1,12 @@
 """What is needed from the logs to keep Dagster in line with them."""
 
+from collections.abc import Mapping
 from datetime import date
 
-from kms_pipeline.spec.workflows import Graph, Workflow
+from kms_pipeline.spec.calendar import hour_of
+from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.log import NEWEST, THIS_STEP, Entry, Step, period_is, step_values
+from kms_pipeline.state.log import NEWEST, Entry, Step, period_is
 
 _FRESH = "status IN ('success', 'skipped')"
 
@@ -18,13 +20,27 @@ def unshown_steps(session: Session, graph: Graph) -> set[Step]:
     return {(graph[name], graph.topic.calendar.period(*period)) for name, *period in rows if name in graph}
 
 
-def mark_shown(session: Session, workflow: Workflow, day: date, entry: Entry) -> None:
-    """Notes that Dagster has recorded this entry. It does nothing if the step has run again meanwhile."""
-    session.run(
-        f"UPDATE etl.etl_log SET shown = true WHERE {THIS_STEP} AND NOT shown AND update_date = :updated",
-        **step_values(workflow, day),
-        updated=entry.updated,
-    )
+def mark_shown(session: Session, entries: Mapping[Step, Entry]) -> None:
+    """Notes that Dagster has recorded these entries. It passes over a step that has run again meanwhile.
+
+    It does not wait for the disk: a note that a crash loses only has the step recorded once more.
+    """
+    if entries:
+        session.run(
+            """
+            SET LOCAL synchronous_commit = off;
+            UPDATE etl.etl_log SET shown = true
+            FROM unnest(:topics::text[], :names::text[], :days::date[], :hours::int[], :updates::timestamptz[])
+                 AS step (its_topic, name, day, its_hour, updated)
+            WHERE (topic, workflow, data_date, hour, update_date) = (its_topic, name, day, its_hour, updated)
+              AND NOT shown
+            """,
+            topics=[workflow.topic.name for workflow, _ in entries],
+            names=[workflow.name for workflow, _ in entries],
+            days=[day for _, day in entries],
+            hours=[hour_of(day) for _, day in entries],
+            updates=[entry.updated for entry in entries.values()],
+        )
 
 
 def fresh_workflows(session: Session, graph: Graph) -> dict[date, list[str]]:

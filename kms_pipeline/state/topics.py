@@ -99,24 +99,30 @@ def take_turn_to_watch(session: Session, topic: str, every: timedelta) -> bool:
 
 def pruned_before(session: Session, workflows: Iterable[Workflow]) -> dict[Workflow, date]:
     """For each workflow, the period before which its before-images have been removed."""
-    return marked_periods(session, workflows, "undo_from")
+    return marked_periods(session, workflows, "undo_from")[0]
 
 
-def marked_periods(session: Session, workflows: Iterable[Workflow], column: str) -> dict[Workflow, date]:
-    """The period that a column of `etl.workflows` holds, for each workflow that has one."""
+def marked_periods(
+    session: Session, workflows: Iterable[Workflow], *columns: str
+) -> list[dict[Workflow, date]]:
+    """For each of these columns of `etl.workflows`, the period that it holds for each workflow that has one."""
     known = {(workflow.topic.name, workflow.name): workflow for workflow in workflows}
     rows = session.rows(
         f"""
-        SELECT topic, workflow, {column}, {column}_hour FROM etl.workflows
-        WHERE topic = ANY(:topics) AND {column} IS NOT NULL
+        SELECT topic, workflow, {", ".join(f"{column}, {column}_hour" for column in columns)} FROM etl.workflows
+        WHERE topic = ANY(:topics) AND workflow = ANY(:names)
         """,
         topics={topic for topic, _ in known},
+        names={name for _, name in known},
     )
-    return {
-        workflow: workflow.topic.calendar.period(*period)
-        for topic, name, *period in rows
-        if (workflow := known.get((topic, name)))
-    }
+    return [
+        {
+            workflow: workflow.topic.calendar.period(marks[at], marks[at + 1])
+            for topic, name, *marks in rows
+            if marks[at] and (workflow := known.get((topic, name)))
+        }
+        for at in range(0, 2 * len(columns), 2)
+    ]
 
 
 def set_undo_reach(session: Session, group: Sequence[Workflow], day: date | None) -> None:

@@ -22,6 +22,8 @@ from kms_pipeline.tables.stage_deletions import PossibleDeletions
 from kms_pipeline.tables.stage_input import Sinks, Staged, copy_inputs, parse_delivery
 from kms_pipeline.tables.stage_keys import StagedKeys
 
+_SMALL = 1 << 16  # bytes. Below it, DELETE costs less than the new files that TRUNCATE makes.
+
 
 def lock_stage(session: Session, workflow: Workflow) -> None:
     lock(session, f"stage/{workflow.topic.name}/{workflow.subtopic}")
@@ -51,8 +53,9 @@ def load_stage(
     staged = Staged(files=[part.name for part in version.parts])
     shape = stored_shape(session, stage)
     optional = shape.optional_on(day) if shape else frozenset()
+    is_small = sum(part.size for part in version.parts) < _SMALL and not stage.is_distributed
     # Frozen rows spare the first reader from rewriting every page.
-    freeze = _empty(session, names.stage) and not stage.is_distributed
+    freeze = _empty(session, names.stage, is_small) and not stage.is_distributed
     with (
         TemporaryFile() as rejected_keys,
         SpooledTemporaryFile(1 << 20) as held_back,
@@ -67,7 +70,7 @@ def load_stage(
                 copy = f"COPY {target} FROM STDIN (FORMAT {form}, FREEZE {freeze})"
                 staged.rows += session.copy(copy, io.BytesIO(data))
         if table.key:
-            _empty(session, names.noted_keys)
+            _empty(session, names.noted_keys, is_small)
             if rejected_keys.tell():
                 rejected_keys.seek(0)
                 session.copy(
@@ -82,8 +85,11 @@ def load_stage(
     return staged
 
 
-def _empty(session: Session, relation: Relation) -> bool:
-    """Returns whether it could truncate. A reader that keeps the table open must not stop the load."""
+def _empty(session: Session, relation: Relation, stays_small: bool) -> bool:
+    """Returns whether it has truncated. A reader that keeps the table open must not stop the load."""
+    if stays_small and session.value("SELECT pg_relation_size(:name)", name=str(relation)) < _SMALL:
+        session.run(f"DELETE FROM {relation}")
+        return False
     try:
         with session.transaction():
             session.run(f"LOCK {relation} NOWAIT")

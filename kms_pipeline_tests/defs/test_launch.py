@@ -9,7 +9,7 @@ import psutil
 
 from kms_pipeline.defs.launch import Launcher
 from kms_pipeline.planning.request import Request, choose_workflows, steps_of
-from kms_pipeline.runner.day import DayRun
+from kms_pipeline.runner.day import Runner
 from kms_pipeline.spec.errors import TransientError
 from kms_pipeline_tests.defs.site import ALL, ORDERS, deliver_orders, eventually, key, with_command
 from kms_pipeline_tests.defs.stack import living
@@ -26,9 +26,9 @@ def launch(feed, number, *only, error=None):
     if error:
         report.set_exception(error)
     else:
-        report.set_result(DayRun(feed.warehouse, request, run_id).execute())
+        report.set_result(Runner(feed.warehouse, run_id=run_id).run_one(request))
     with Launcher(feed.warehouse) as launcher:
-        launcher.execute(request, run_id, report)
+        launcher.execute(run_id, iter([(request, report)]))
         return launcher.instance.get_run_by_id(run_id)
 
 
@@ -73,6 +73,26 @@ def test_a_day_is_a_run_of_the_topics_job_and_prints_nothing(feed, site, capfd):
     assert f"refined/orders of {day(1)}" in site.failure(blocked)
     assert site.failure(launch(feed, 2, error=TransientError("an outage"))) == "an outage"
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_catch_up_is_one_run_that_shows_each_day_and_ends_at_the_one_that_fails(feed, site):
+    feed.topic(ORDERS, days=4)
+    deliver_orders(feed, 1, 2, 3)
+    feed.deliver("orders", 4, "another,header", "1,2")
+    feed.kms("run", status=1)
+    [run] = site.runs(job_name="t_load")
+    assert (run.status, run.tags["dagster/partition"]) == (Status.FAILURE, str(day(4)))
+    assert [site.colours(workflow) for workflow in ALL] == ["gggr", "ggg.", "ggg."]
+
+    def run_of_check(number):
+        result = site.check("raw/orders", "row_balance", number)
+        assert result.passed
+        return result.target_materialization_data.run_id
+
+    assert [run_of_check(number) for number in (1, 2, 3)] == [run.run_id] * 3
+    feed.rewind(1)
+    feed.kms("run", "--until", day(3))
+    assert [run_of_check(number) for number in (2, 3)] == [site.runs(job_name="t_load")[-1].run_id] * 2
 
 
 def test_a_day_that_is_not_due_yet_is_recorded_too(feed, site):

@@ -18,6 +18,7 @@ redelivery: apply
 tables:
   trees: {file: "trees_{date}.csv", history: true, key: [id], delivery: full, columns: {id: integer, name: text}}
 """
+ATTEMPT = b"INSERT INTO etl.setbacks"  # The statements that begin an attempt commit by themselves.
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -42,7 +43,7 @@ class Connection(socketserver.BaseRequestHandler):
             server.connect(relay.path)
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 16):
-                if source is client and data.endswith(b"COMMIT\0"):
+                if source is client and (data.endswith(b"COMMIT\0") or ATTEMPT in data):
                     relay.commits_left -= 1
                     if relay.commits_left == 0:
                         if relay.delivered:

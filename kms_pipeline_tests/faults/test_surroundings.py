@@ -118,7 +118,7 @@ def test_an_ordinary_role_with_an_awkward_password(trees, escape):
     )
     assert "password authentication failed" in refused.stderr
     done = trees.kms("run", env={"KMS_WAREHOUSE_URL": login.format(role, escape(password))})
-    assert trees.value("SELECT count(*) FROM dagster.runs WHERE status = 'SUCCESS'") == 2
+    assert trees.rows("SELECT status FROM dagster.runs") == [("SUCCESS",)]
     stored = trees.value(
         "SELECT string_agg(event, '') || (SELECT string_agg(run_body, '') FROM dagster.runs) FROM dagster.event_logs"
     )
