@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import erasure, formats, idle_hours, measures, profiling, snapshots, star
+from benchmarks import erasure, fixed_costs, formats, idle_hours, measures, profiling, snapshots, star
 from benchmarks.bench import Bench, query
 
 MEASURES = {
@@ -16,6 +16,8 @@ MEASURES = {
         measures.growth,
         measures.bad_rows,
         measures.correction,
+        fixed_costs.catch_up,
+        fixed_costs.many_tables,
         measures.idleness,
         measures.imports,
         idle_hours.idle_hours,
