@@ -1,25 +1,29 @@
 """Erases what was found, and says what is out of reach."""
 
-import getpass
-import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kms_pipeline.erasure import texts
+from kms_pipeline.erasure.along import user_name
 from kms_pipeline.erasure.files import Cleared, clear
 from kms_pipeline.erasure.finding import Findings
-from kms_pipeline.erasure.rows import links_to
+from kms_pipeline.erasure.rows import links_to, tables_holding
 from kms_pipeline.parse.formats.choice import refusing_damage
+from kms_pipeline.parse.keys import Key
 from kms_pipeline.sources.archived import ArchivedFile
 from kms_pipeline.spec.errors import DeliveryError
+from kms_pipeline.spec.links import Link
 from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.relations import Relations, quote
 from kms_pipeline.spec.workflows import Workflow
+from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.entries import mark_stale
 from kms_pipeline.state.erasures import mark_checked, name_of, record_erasures, set_finished
 from kms_pipeline.state.quotations import delete_findings, delete_rejects
 from kms_pipeline.storage.archive import Archive
+from kms_pipeline.tables.erased import is_among
 from kms_pipeline.tables.stage import lock_stage
 
 
@@ -63,6 +67,8 @@ def erase_in_warehouse(
         erased.rows = +erased.rows
         for stage in reversed(findings.tables) if keep and erased.rows else ():
             findings.rows_of(stage).delete()
+            for link in links_to(project, stage):
+                _point_away(session, link, findings.keys.get(name_of(stage), []))
         erased.texts += texts.clear_logs(session, quoted, findings.values)
         erased.texts += texts.clear_dagster(session, project, quoted, keep=keep)
         for path in texts.state_files(project, quoted):
@@ -71,16 +77,22 @@ def erase_in_warehouse(
                 texts.clear_file(path, quoted)
         for name in findings.keys:
             hashes = findings.key_set(name).hashes
-            record_erasures(session, name, hashes, _user())
+            record_erasures(session, name, hashes, user_name())
             if erased.rows or any(table.naming for table in findings.tables.values()):
                 set_finished(session, name, hashes, finished=False)
 
 
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under a number that has no name.
-        return f"uid {os.getuid()}"
+def _point_away(session: Session, link: Link, keys: list[Key]) -> None:
+    """For the rows that stay. A rebuild does the same, but not for those from before a baseline."""
+    options = link.options
+    if not options.as_ or options.on_erase == "delete" or (options.unknown == "embryo" and not options.at):
+        return
+    number = "-1" if options.unknown in ("singleton", "reject") else "NULL"
+    names, pointer = Relations(link.topic.name, link.table), quote(options.as_)
+    for relation in (names.raw, names.images("raw"), names.history, names.images("hist")):
+        if {options.as_, *link.pairs.values()} <= (columns := stored_columns(session, relation)).keys():
+            among = is_among({name: columns[name] for name in link.pairs.values()}, keys, "_t")
+            session.run(f"UPDATE {relation} AS _t SET {pointer} = {number} WHERE {among}")
 
 
 def erase_in_archive(
@@ -163,6 +175,22 @@ def _note(
                 )
     except DeliveryError as error:
         erased.out_of_reach.append(f"{place} could not be searched: {error}")
+
+
+def copies_left(session: Session, project: Project, findings: Findings, *, is_done: bool) -> Iterator[str]:
+    """The tables that still hold one of the person's values. Beforehand, only delivered copies can be told."""
+    holding = tables_holding(session, project, findings.values)
+    stages = (w for graph in project.graphs.values() for w in graph.values() if w.traits.reads_source)
+    for stage in (stage for stage in stages if stage not in findings.tables):
+        names = Relations.of(stage)
+        if found := [one.label for one in (names.raw, names.history) if one.label in holding]:
+            holding = [label for label in holding if label not in (one.label for one in names.all)]
+            yield (
+                f"{found[0]} was delivered a copy of one of the erased values, which its archived files hold too. "
+                f"Erase those rows of {'/'.join(name_of(stage))} as well, by their keys or with 'on_erase: delete'."
+            )
+    for label in holding if is_done else ():
+        yield f"{label} holds one of the erased values in a row that was not erased."
 
 
 def out_of_reach(project: Project, findings: Findings) -> Iterator[str]:

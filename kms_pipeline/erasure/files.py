@@ -2,12 +2,14 @@
 
 import io
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from typing import Literal
 
 from kms_pipeline.erasure import texts
+from kms_pipeline.erasure.along import passes_on, record_dropped
 from kms_pipeline.erasure.cutting import content_of
 from kms_pipeline.erasure.cutting_text import codec_of
 from kms_pipeline.erasure.rewriting import CannotRewrite, rewrite
@@ -42,13 +44,25 @@ def sharing_files(project: Project, stage: Workflow) -> list[Workflow]:
     return [other for other in stages if other is not stage and other.table.file == (stage.table.file or "")]
 
 
+def _as_read_by(stage: Workflow, file: ArchivedFile) -> ArchivedFile:
+    return file if stage is file.stage else replace(file, stage=stage, optional=frozenset())
+
+
+def _filters(session: Session, stages: list[Workflow]) -> Filters:
+    return {stage: found for stage in stages if (found := erased_rows(session, stage))}
+
+
+def _is_sought(filters: Filters, line: str) -> bool:
+    return any(one.is_in(line) for one in filters.values())
+
+
 def clear(session: Session, project: Project, file: ArchivedFile, filters: Filters) -> Cleared:
     """Raises DeliveryError if the file cannot be read as its own table's."""
     archive, size, reasons = Archive(project), None, []
     with session.transaction():
         lock_stage(session, file.stage)  # No load reads the file meanwhile.
         for stage in (one for one in (file.stage, *sharing_files(project, file.stage)) if one in filters):
-            read_as = file if stage is file.stage else replace(file, stage=stage, optional=frozenset())
+            read_as = _as_read_by(stage, file)
             try:
                 size = rewrite(archive, file, filters[stage], read_as) or size
             except CannotRewrite as error:
@@ -95,9 +109,8 @@ def clear_arrivals(
 
     Yields warnings, and the quotations that it has taken out of error texts.
     """
-    others = sharing_files(project, stage)
-    filters = {one: found for one in (stage, *others) if (found := erased_rows(session, one))}
-    if not filters:
+    readers = [stage, *sharing_files(project, stage)]
+    if not (filters := _filters(session, readers)):
         return
     archive, name = Archive(project), name_of(stage)
     files = [
@@ -112,10 +125,16 @@ def clear_arrivals(
             continue
         place = archive.locate(file.part)
         try:
+            for one in [one for one in filters if passes_on(project, one)]:
+                with suppress(
+                    DeliveryError
+                ):  # If it is the table's own reading, `clear` meets the same error.
+                    record_dropped(session, project, one, [_as_read_by(one, file)])
+                filters = _filters(session, readers)
             if (cleared := clear(session, project, file, filters)).result == "left":
                 yield f"{place} holds rows of an erased key, because {cleared.reason}. They are not loaded."
         except DeliveryError:
-            named = may_name(archive, file, lambda line: any(one.is_in(line) for one in filters.values()))
+            named = may_name(archive, file, partial(_is_sought, filters))
             if named and not file.used_by:
                 yield _forget_errors(session, project, file)
                 archive.remove(file.part)

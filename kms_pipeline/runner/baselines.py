@@ -14,6 +14,7 @@ from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.layouts import period_column
 from kms_pipeline.state.baselines import log_baseline, set_baselines
 from kms_pipeline.state.entries import write_idle
+from kms_pipeline.state.erasures import tables_with_erasures
 from kms_pipeline.state.log import first_under_another_spec
 from kms_pipeline.steps.base import Task, Work
 from kms_pipeline.tables import shapes
@@ -36,6 +37,7 @@ def reset(work: Work, group: Group, baselines: Baselines) -> None:
     for raw in raws if reshaped else ():
         _check_convertible(work, raw)
     outdated = first_under_another_spec(session, list(firsts)) if firsts else {}
+    is_erasing = bool(firsts) and not all(tables_with_erasures(session).values())
     if firsts:
         undo(session, {workflow: firsts.get(workflow, max(firsts.values())) for workflow in group})
     copies = {raw: _copy(work, raw) for raw in raws if reshaped}
@@ -49,7 +51,8 @@ def reset(work: Work, group: Group, baselines: Baselines) -> None:
         changed = outdated.get(workflow, date.max) < firsts[workflow] or lacks_baseline(
             graph, baselines, workflow
         )
-        return not reshaped and not changed and baselines[workflow] > workflow.start
+        # A derived row may hold a copy of what is being erased.
+        return not (reshaped or changed or is_erasing) and baselines[workflow] > workflow.start
 
     emptied = [workflow for workflow in group if not is_kept(workflow)]
     for workflow in emptied:

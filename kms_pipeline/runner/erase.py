@@ -8,11 +8,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import date
 
-from kms_pipeline.erasure.erasing import Erased, erase_in_archive, erase_in_warehouse, out_of_reach
+from kms_pipeline.erasure.erasing import (
+    Erased,
+    copies_left,
+    erase_in_archive,
+    erase_in_warehouse,
+    out_of_reach,
+)
 from kms_pipeline.erasure.files import clear_arrivals
 from kms_pipeline.erasure.finding import Findings, erased_along
 from kms_pipeline.erasure.hub import HubRows
-from kms_pipeline.erasure.rows import tables_holding
 from kms_pipeline.parse.keys import Key
 from kms_pipeline.planning.sequence import Group
 from kms_pipeline.runner.prepare import follow_spec, holding_topic
@@ -67,10 +72,8 @@ def erase(
             for name in map(name_of, stages):
                 set_finished(session, name, findings.key_set(name).hashes, finished=True)
             _vacuum(session, findings)
-            erased.out_of_reach += [
-                f"{table} holds one of the erased values in a row that was not erased."
-                for table in tables_holding(session, project, findings.values)
-            ]
+        if not erased.problems:
+            erased.out_of_reach += copies_left(session, project, findings, is_done=keep)
     erased.out_of_reach += out_of_reach(project, findings)
     return erased
 

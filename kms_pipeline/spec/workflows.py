@@ -301,6 +301,13 @@ def _workflows(topic: Topic, topics: Mapping[str, Topic] | None) -> Iterator[Wor
         # A hub filters a row by the row that it references, which must have come by then.
         parents = [f"stage/{other}" for other in referenced] if topic.hub_of(table) else []
         erasing = tuple(link for link in links if link.options.on_erase == "delete")
+        # An order that is dropped for its erased customer has to be known before its lines are read.
+        parents += [
+            f"stage/{link.target_name}"
+            for link in erasing
+            if link.target_name in referenced and link.target_topic is topic
+            if any(one.on_erase == "delete" for one in link.target.references.values())
+        ]
         needs = known(table.depends_on, "tables", name) + parents
         yield workflow(stage, "stage", name, needs, table, erased_with=erasing)
         needs = [stage, *(f"raw/{other}" for other in referenced)]

@@ -38,19 +38,20 @@ def tables_with_erasures(session: Session) -> dict[TableName, bool]:
     return {(topic, table): finished for topic, table, finished in session.rows(query)}
 
 
-def record_erasures(session: Session, table: TableName, hashes: Mapping[str, int], user: str) -> None:
-    """A key that is erased again keeps its first record."""
-    session.run(
+def record_erasures(session: Session, table: TableName, hashes: Mapping[str, int], user: str) -> list[str]:
+    """Returns the hashes that are new. A key that is erased again keeps its first record."""
+    new = session.rows(
         """
         INSERT INTO etl.erasures (topic, table_name, erased_by, key_hash, quick_hash)
         SELECT :topic, :table, :user || ' as ' || session_user, * FROM unnest(:hashes::text[], :quick::bigint[])
-        ON CONFLICT DO NOTHING
+        ON CONFLICT DO NOTHING RETURNING key_hash
         """,
         **_table(table),
         user=user,
         hashes=list(hashes),
         quick=list(hashes.values()),
     )
+    return [one for (one,) in new]
 
 
 def set_finished(session: Session, table: TableName, hashes: Iterable[str], *, finished: bool) -> None:

@@ -41,7 +41,9 @@ class QueryStep(DerivedStep):
         columns = derived_columns(session, workflow, self.query, day)
         if target.key:
             scope = is_refreshed(target) if workflow.watches else "true"
-            rows, copies = write_result(target, self.query, columns, scope if self._continues() else "true")
+            rows, copies = write_result(
+                target, self.query, columns, scope if self._continues(target) else "true"
+            )
             self.task.metrics = target.metrics(recount=self.task.recount, duplicate=copies)
         else:
             target.append(self.query, as_delivered(columns))
@@ -50,8 +52,10 @@ class QueryStep(DerivedStep):
             self.task.metrics = {"sql_insert_count": target.counts.insert, **target.size()}
         self.task.metrics |= own_metrics(DayRows(session, workflow, day, workflow.name, rows))
 
-    def _continues(self) -> bool:
+    def _continues(self, target: Target) -> bool:
         """Whether the table holds this same query's result for the period before, so that changes are enough."""
+        if self.task.after_undo and not self.session.rows(f"SELECT FROM {target.relation} LIMIT 1"):
+            return False  # A rebuild from a baseline empties the table, and keeps the log of the earlier periods.
         previous = self.workflow.topic.calendar.previous(self.day)
         return last_fingerprint(self.session, self.workflow, self.day) == (
             previous,

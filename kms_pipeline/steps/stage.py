@@ -19,6 +19,10 @@ class StageStep(Runnable):
             self.session, *task.step, task.version, self.work.archive, task.buffer, on_rows=profiler.add
         )
         self.work.listener.staged()
+        if staged.erased and stage.erased_with:
+            from kms_pipeline.erasure.along import record_staged
+
+            record_staged(self.session, self.work.project, stage, self.day, task.version)
         task.metrics, task.notes = staged.metrics | profiler.metrics(), staged.notes
         if not task.accepted:
             check_rejects(

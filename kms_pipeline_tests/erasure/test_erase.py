@@ -210,7 +210,7 @@ def test_the_copy_of_another_table_that_reads_the_same_file_is_rewritten_too(fee
         False,
     ]
     assert "t/names/" in erased.out_of_reach[0] and "in the same records" in erased.out_of_reach[0]
-    assert "t_raw.names holds one of the erased values in a row that was not erased." in erased.out_of_reach
+    assert any(line.startswith("t_raw.names was delivered a copy") for line in erased.out_of_reach)
     erase(feed, 7, table="t/names")
     assert places_of(feed) == []
     loaded(feed.rebuild())
