@@ -11,6 +11,7 @@ from kms_pipeline.runner.transactions import load_transaction
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.session import Session
+from kms_pipeline.state.attempts import drop_earlier_retry_states
 from kms_pipeline.state.baselines import read_baselines, set_baselines
 from kms_pipeline.state.log import newest_loaded, read_open_log
 from kms_pipeline.state.topics import prune_rejects, pruned_before, set_undo_reach
@@ -53,6 +54,9 @@ def _prune_group(
             moved = {w: reach for w in lagging if reach > baselines.get(w, date.min)}
             set_baselines(session, moved)
             baselines |= moved
+            # Nothing can load those periods again, so a correction that has failed there would show for good.
+            for workflow in (*moved, *(graph.layer("stage", w) for w in moved if w.traits.loads_delivery)):
+                drop_earlier_retry_states(session, workflow, reach)
         set_undo_reach(session, group, reach)
         for workflow in group:
             prune_images(session, workflow, reach, baselines.get(workflow))

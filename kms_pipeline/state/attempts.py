@@ -6,7 +6,15 @@ from datetime import date, datetime
 
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.log import STEP_COLUMNS, STEP_VALUES, THIS_STEP, Step, step_values
+from kms_pipeline.state.log import (
+    STEP_COLUMNS,
+    STEP_VALUES,
+    THIS_STEP,
+    THIS_WORKFLOW,
+    Step,
+    period_is,
+    step_values,
+)
 
 STOPPED = "the run was stopped"
 KILLED = "the run was killed, or lost its connection to the warehouse"
@@ -162,3 +170,8 @@ def last_attempt_at(session: Session, workflow: Workflow, day: date) -> datetime
         **step_values(workflow, day),
     )
     return at
+
+
+def drop_earlier_retry_states(session: Session, workflow: Workflow, first: date) -> None:
+    query = f"DELETE FROM etl.setbacks WHERE {THIS_WORKFLOW} AND {period_is('<', first)}"
+    session.run(query, **step_values(workflow, first))
