@@ -9,9 +9,9 @@ from datetime import timedelta
 from kms_pipeline.alerts import outbox
 from kms_pipeline.alerts.alert import Alert, without_repeats
 from kms_pipeline.alerts.channels import deliver, recipients_of
-from kms_pipeline.alerts.diagnosis import Diagnosis
+from kms_pipeline.alerts.diagnosis import Diagnosis, diagnose_not_repeated
 from kms_pipeline.alerts.digest_text import write_digest
-from kms_pipeline.alerts.situation import Situation
+from kms_pipeline.alerts.situation import Situation, not_repeated, not_repeated_alerts
 from kms_pipeline.alerts.warnings import warnings
 from kms_pipeline.planning.plan import Planned
 from kms_pipeline.planning.planner import Planner
@@ -23,6 +23,7 @@ from kms_pipeline.sql.locks import topic_is_busy, topic_lock
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state import digests
 from kms_pipeline.state.loaded_steps import LoadedSteps
+from kms_pipeline.state.log import newest_loaded
 from kms_pipeline.state.migrations import migrate
 
 _NEXT_RUN_COMES_WITHIN = timedelta(minutes=10)
@@ -78,6 +79,7 @@ def _collect(session: Session, project: Project, graph: Graph, unattended: bool)
     # A tick that only waits must not list the archive and the sources each time.
     alerts = [*errors, *(situation.notices() if is_new else situation.changed_deliveries())]
     alerts += warnings(LoadedSteps(session, graph, since=progress.read_until)) if newest_write else []
+    alerts += _not_repeated(session, project, graph) if is_new else []
     if new := outbox.not_yet_sent(session, topic, without_repeats(alerts)):
         retrying = any(_is_being_retried(situation.planner, cause) for cause in errors.values())
         catching_up = newest_write and now < newest_write + _NEXT_RUN_COMES_WITHIN
@@ -93,6 +95,15 @@ def _collect(session: Session, project: Project, graph: Graph, unattended: bool)
             digests.write_progress(session, topic, now, complete_for)
             if new:
                 digests.post(session, topic, write_digest(topic, new))
+
+
+def _not_repeated(session: Session, project: Project, graph: Graph) -> list[Alert]:
+    if all(workflow.repeats or not workflow.traits.is_external for workflow in graph.values()):
+        return []
+    last = max(newest_loaded(session, graph.values()).values(), default=graph.topic.start)
+    first = graph.topic.calendar.undo_limit(last, project.settings.undo_days)
+    steps = not_repeated(session, project, graph, first, last)
+    return not_repeated_alerts(diagnose_not_repeated(*step) for step in steps)
 
 
 def _errors(situation: Situation, graph: Graph) -> dict[Alert, Diagnosis]:

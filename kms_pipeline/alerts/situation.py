@@ -197,7 +197,8 @@ def not_repeated_alerts(cells: Iterable[Diagnosis]) -> list[Alert]:
             runs[-1][1] = day
         for first, last in runs:
             step = diagnose_not_repeated(workflow, last, since=first)
-            alerts.append(Alert(*step.step, step.state, step.reason, step.remedies))
+            marks = (mark(workflow, last, "not_repeated"),)
+            alerts.append(Alert(*step.step, step.state, step.reason, step.remedies, marks))
     return alerts
 
 
