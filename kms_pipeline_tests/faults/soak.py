@@ -3,8 +3,9 @@
 `make soak` runs this as a program; its arguments are the number of faults and a seed.
 """
 
+import multiprocessing
+import os
 import random
-import signal
 import sys
 import tempfile
 import time
@@ -14,167 +15,191 @@ from pathlib import Path
 
 import psutil
 
-from kms_pipeline import cluster
+from kms_pipeline import cli, cluster
 from kms_pipeline.spec.errors import TransientError
-from kms_pipeline_tests.feed import Feed, day
-from kms_pipeline_tests.runner.model import HEADERS
+from kms_pipeline_tests.faults.retailer import CUSTOMERS, PERIODS, Retailer
+from kms_pipeline_tests.feed import Feed, with_database
 
-SPEC = """
-tables:
-  shops:
-    file: "shops_{date}.csv"
-    key: [shop]
-    delivery: full
-    history: true
-    surrogate_key: shop_sk
-    max_deletes: 100%
-    max_rejects: 100%
-    columns: {shop: integer, size: integer}
-    refined: {sql: "SELECT shop, size / 2 AS half FROM changed WHERE size IS DISTINCT FROM 3"}
-  sales:
-    file: "sales_{date}.csv"
-    key: [sale]
-    delivery: delta
-    history: true
-    max_rejects: 100%
-    filter: sale > 0
-    delete_when: size = 0
-    columns:
-      sale: integer
-      size: integer
-      shop: {type: integer, references: {table: shops, as: shop_sk}}
-    refined: {columns: {half: size / 2}, drop: [size, shop, shop_sk]}
-"""
-DAYS = 6
-COMPARE_EVERY = 20
+ROUND = 25
+"""After this many faults the warehouse is compared with a clean load, and a new one is begun."""
+WORKS = ["load", "load", "correction", "correction", "rebuild", "erasure", "erasure"]
+
+# Each command is a process of its own. It is forked from one that has done the imports, which cost the most.
+_PROCESSES = multiprocessing.get_context("forkserver")
+_IMPORTS = [
+    "kms_pipeline.defs.launch",
+    "kms_pipeline.cli.runs",
+    "kms_pipeline.runner.erase",
+    "kms_pipeline_tests.faults.retailer",
+]
+
+
+def _command(root, arguments):
+    os.chdir(root)
+    with (root / "output.txt").open("w") as output:
+        for stream in (1, 2):
+            os.dup2(output.fileno(), stream)
+    sys.argv = ["kms", *map(str, arguments)]
+    cli.main()
 
 
 class Soak:
-    def __init__(self, root, seed):
-        self.random, self.state_dir = random.Random(seed), root / ".kms"
-        self.feed = Feed(root, cluster.start(self.state_dir))
-        # With no URL, each command starts the private cluster again by itself.
-        self.feed.write("kms.yaml", "")
-        self.feed.topic(f"redelivery: apply\n{SPEC}", days=DAYS)
-        self.struck = Counter()
-        self.comparisons = 0
-        for number in range(1, DAYS + 1):
-            for table in HEADERS:
-                self.send(table, number)
-
-    def send(self, table, number):
-        pick = self.random.randrange
-        size = lambda: "x" if not pick(200) else pick(6)  # noqa: E731
-        if table == "shops":
-            rows = [f"{pick(1, 600)},{size()}" for _ in range(500)]
-        else:
-            rows = [f"{pick(8000)},{size()},{pick(1, 700)}" for _ in range(4000)]
-        self.feed.deliver(table, number, HEADERS[table], *rows)
+    def __init__(self, folder, seed):
+        self.folder, self.random = folder, random.Random(seed)
+        self.struck, self.comparisons = Counter(), 0
+        self.seconds = dict.fromkeys(WORKS, 1.0)
+        """The processor time that each kind of command is expected to take."""
+        self.commands = []
+        _PROCESSES.set_forkserver_preload(_IMPORTS)
 
     def run(self, faults):
+        self.server = Feed(self.folder / "server", self.start_server())
         try:
-            self.feed.plan()
             while self.struck.total() < faults:
-                if self.strike() and self.struck.total() % COMPARE_EVERY == 0:
-                    self.compare()
-            if faults % COMPARE_EVERY:
-                self.compare()
+                self.round(min(faults, self.struck.total() + ROUND))
+        except Exception as error:
+            error.add_note("\n".join(["The round's commands:", *self.commands]))
+            raise
+        finally:
+            self.server.close()
+            cluster.stop(self.folder / ".kms")
+
+    def start_server(self):
+        """A killed process loses nothing that it has handed to the system, so the disk need not be waited for."""
+        return cluster.start(self.folder / ".kms", {"fsync": "off"})
+
+    def round(self, until):
+        self.feed = Feed(self.folder / f"round_{self.comparisons}", self.new_database("soaked"))
+        self.retailer, self.unfinished, self.commands = Retailer(self.feed, self.random), [], []
+        try:
+            self.catch_up()
+            while self.struck.total() < until:
+                self.strike()
+            for customer in self.unfinished:
+                self.finish("erase", "t/customers", "--key", customer, "--yes")
+            self.catch_up()
+            assert self.feed.rows("SELECT * FROM etl.run_log WHERE status = 'running'") == []
+            self.retailer.compare(self.new_database("clean"))
+            self.comparisons += 1
         finally:
             self.feed.close()
-            cluster.stop(self.state_dir)
+
+    def new_database(self, name):
+        self.server.close()
+        self.server.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+        self.server.execute(f"CREATE DATABASE {name}")
+        return with_database(self.server.url, name)
+
+    def start(self, *arguments):
+        self.commands.append(" ".join(map(str, ["kms", *arguments])))
+        process = _PROCESSES.Process(target=_command, args=(self.feed.root, arguments))
+        process.start()
+        return process
+
+    def output(self, process):
+        process.join()
+        output = (self.feed.root / "output.txt").read_text()
+        assert "Traceback" not in output, output
+        return output
+
+    def finish(self, *arguments):
+        process = self.start(*arguments)
+        output = self.output(process)
+        assert process.exitcode == 0, output
+
+    def catch_up(self):
+        """Loads all that is due in this process, which spares Dagster's runs."""
+        self.commands.append("kms run")
+        assert [one.message for one in self.feed.run().problems if one.result == "failed"] == []
 
     def strike(self):
-        """One command, and one fault while it works. False if the command was over first."""
-        work, arguments = self.choose_work()
+        """One command, and one fault while it works, unless the command is over first."""
+        work = self.random.choice(WORKS)
         fault = self.random.choice(
             [self.kill, self.kill, self.crash_server, self.crash_backend, self.drop_connections]
         )
-        process = self.feed.start(*arguments)
-        while process.poll() is None and not self.backends(working=True):
-            time.sleep(0.01)
-        time.sleep(self.random.uniform(0, 1.2))
-        struck = process.poll() is None
-        if struck:
+        process = self.start(*self.prepare(work))
+        if self.await_moment(process, work):
             fault(process)
             self.struck[work, fault.__name__] += 1
-        _, errors = process.communicate()
-        assert "Traceback" not in errors, errors
-        self.check_whole()
-        return struck
+            self.commands[-1] += f"  # {fault.__name__}"
+        self.output(process)
+        if work == "erasure" and process.exitcode == 0:
+            self.unfinished.pop()
+        self.await_server()
+        self.retailer.check_whole()
 
-    def choose_work(self):
-        """Each choice leaves something to do, so that the fault meets a load."""
-        loaded = self.ask("SELECT count(*) FROM etl.process_log WHERE success")[0][0]
-        work = self.random.choice(["load", "correction", "correction", "rebuild"]) if loaded > 2 else "load"
+    def prepare(self, work):
+        """Leaves something to do, so that the fault meets a load. Most commands also meet what earlier faults left."""
+        retailer, topic = self.retailer, self.random.choice(["t", "t", *PERIODS])
         if work == "rebuild":
-            return work, ["rebuild", "t", "--yes"]
-        if work == "load":
-            if loaded == DAYS:
-                self.feed.rewind(self.random.randrange(DAYS - 1))
-            return work, ["run"]
-        number = self.random.randint(1, loaded)
-        self.send(self.random.choice(list(HEADERS)), number)
-        return work, self.random.choice([["run"], ["run", "t", "--day", day(number)]])
+            return ["rebuild", topic, "--yes"]
+        if work == "correction":
+            period = retailer.send_again(topic)
+            return self.random.choice([["run"], ["run", topic, "--day", period]])
+        if work == "erasure":
+            if not self.unfinished or self.random.random() < 0.3:
+                retailer.erased.append(self.random.randrange(1, CUSTOMERS))
+                self.unfinished.append(retailer.erased[-1])
+            return ["erase", "t/customers", "--key", self.unfinished[-1], "--yes"]
+        self.catch_up()  # A correction that is left over has to be made while undo_days reaches it.
+        if retailer.sent["t"] == len(PERIODS["t"]):
+            self.finish(
+                "rewind", topic, "--to", retailer.spelled(topic, retailer.recent_period(topic)), "--yes"
+            )
+        for topic in PERIODS:
+            retailer.send_next(topic)
+        return ["run"]
 
-    def backends(self, *, working=False):
-        state = "AND backend_xid IS NOT NULL AND query ~ 't_(stage|raw|refined)'" if working else ""
-        return self.ask(
-            "SELECT pid FROM pg_stat_activity "
-            f"WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() {state}"
-        )
+    def await_moment(self, process, work):
+        """Processor time measures a command's progress, so a busy machine does not move the moment."""
+        moment, used = self.random.uniform(0, self.seconds[work]), 0
+        with suppress(psutil.NoSuchProcess):
+            watched = psutil.Process(process.pid)
+            while process.is_alive() and (used := sum(watched.cpu_times()[:2])) < moment:
+                time.sleep(0.01)
+        self.seconds[work] = self.seconds[work] * 1.1 if process.is_alive() else max(used, 0.2)
+        return process.is_alive()
 
-    def ask(self, sql):
+    def await_server(self):
+        for feed in (self.feed, self.server):
+            feed.close()
         for _ in range(600):
             with suppress(TransientError):
-                return self.feed.rows(sql)
+                self.start_server()
+                return self.feed.rows("SELECT")
             time.sleep(0.1)
-        return self.feed.rows(sql)
+        return self.feed.rows("SELECT")
 
     def kill(self, process):
-        process.send_signal(signal.SIGKILL)
+        process.kill()
 
     def crash_server(self, _):
-        server = psutil.Process(
-            self.ask("SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)::int")[0][0]
-        )
+        pid = self.feed.value("SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)::int")
+        server = psutil.Process(pid)
         for process in [server, *server.children()]:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
     def crash_backend(self, _):
         """The server then ends all connections and recovers."""
-        psutil.Process(self.ask("SELECT pg_backend_pid()")[0][0]).kill()
+        backend = psutil.Process(self.feed.value("SELECT pg_backend_pid()"))
+        backend.kill()
+        backend.wait()
 
     def drop_connections(self, _):
-        for (pid,) in self.backends():
-            self.ask(f"SELECT pg_terminate_backend({pid})")
-
-    def check_whole(self):
-        """Straight after a fault, the tables are what the log says."""
-        for table, real in (("shops", "WHERE NOT _embryo"), ("sales", "")):
-            [(rows, versions, logged)] = self.ask(
-                f"""
-                SELECT (SELECT count(*) FROM t_raw.{table} {real}),
-                       (SELECT count(*) FROM t_raw.{table}_hist WHERE valid_to IS NULL),
-                       (SELECT value FROM etl.monitoring_log WHERE (subtopic, key) = ('{table}', 'raw_after_count')
-                        ORDER BY data_date DESC LIMIT 1)
-                """
-            )
-            assert rows == versions == (logged or 0)
-
-    def compare(self):
-        self.feed.kms("run")
-        assert self.feed.state() == self.feed.clean_load()
-        assert self.feed.rows("SELECT * FROM etl.run_log WHERE status = 'running'") == []
-        self.comparisons += 1
+        self.feed.rows(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+        )
 
 
-def main(faults=200, seed=1):
+def main(faults=500, seed=1):
     with tempfile.TemporaryDirectory() as folder:
-        soak, started = Soak(Path(folder, "project"), int(seed)), time.monotonic()
+        soak, started = Soak(Path(folder), int(seed)), time.monotonic()
         soak.run(int(faults))
     for (work, fault), number in sorted(soak.struck.items()):
-        print(f"{number:4}  {fault} during a {work}")
+        print(f"{number:4}  {fault} during {'an' if work[0] == 'e' else 'a'} {work}")
     print(
         f"{faults} faults, {soak.comparisons} comparisons with a clean load, no difference, "
         f"{time.monotonic() - started:.0f} s"
