@@ -3,6 +3,7 @@
 Commands import what is slow to load inside their functions, so that `--help` and `status` stay quick.
 """
 
+import logging
 import os
 import sys
 from typing import Annotated
@@ -74,6 +75,8 @@ for _commands in (
 
 
 def main() -> None:
+    # The pool prints a traceback for a connection that has died. The statement that met it reports the error.
+    logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
     try:
         app(prog_name="kms")
     except KmsError as error:

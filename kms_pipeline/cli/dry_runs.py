@@ -10,10 +10,17 @@ from kms_pipeline.spec.relations import relation_of
 from kms_pipeline.spec.secrets import redact
 from kms_pipeline.spec.workflows import Workflow
 
+_WOULD = {"stale": "become stale", "not repeated": "not be repeated"}
+
 
 def print_touched(dry_run: DryRun) -> None:
     rows = [
-        (path_of(workflow), touch, redact(_target(workflow)), spans(days, workflow.topic.calendar))
+        (
+            path_of(workflow),
+            _WOULD.get(touch, touch),
+            redact(_target(workflow)),
+            spans(days, workflow.topic.calendar),
+        )
         for touch in get_args(Touch)
         for workflow, days in by_workflow(
             step for step, how in dry_run.touched.items() if how == touch
@@ -22,7 +29,7 @@ def print_touched(dry_run: DryRun) -> None:
     for warning in dry_run.warnings:
         tell(warning, "yellow", err=True)
     if rows:
-        print_table(["workflow", "would", "table or command", "days"], rows)
+        print_table(["workflow", "would", "table or command", "periods"], rows)
 
 
 def print_asked(dry_run: DryRun, report: Report) -> None:

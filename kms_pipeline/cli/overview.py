@@ -48,7 +48,7 @@ def show_plan(
         for change in changes.values()
         if not change.problems
         for sql in change.statements
-        if sql.startswith("ALTER")
+        if sql.startswith("ALTER") and "REPLICA IDENTITY" not in sql  # That is part of creating a table.
     ]
     mismatches = [str(ShapeError(raw, change.problems)) for raw, change in changes.items() if change.problems]
     views = [
@@ -78,7 +78,7 @@ def show_plan(
         (path_of(w), "replayed", spans(days, w.topic.calendar)) for w, days in by_workflow(replayed).items()
     ]
     if rows:
-        print_table(["would run", "because it is", "days"], rows)
+        print_table(["would run", "because it is", "periods"], rows)
     elif all(step.can_run for step in planned):
         tell("Nothing is due.")
     summary.print_causes(situation.causes)

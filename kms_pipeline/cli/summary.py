@@ -135,7 +135,8 @@ def _warnings(session: Session, project: Project, report: Report) -> Iterator[st
 def print_correction(correction: Correction) -> None:
     if correction.replayed:
         what = "Loaded late, in its place in the order" if correction.is_late else "Corrected"
-        tell(f"{what}: replayed {periods_of(correction.replayed)}.")
+        topic = correction.replayed[0][0].topic.name
+        tell(f"{what}: replayed {periods_of(correction.replayed)} of {topic}.")
     if correction.changed_rows is not None:
         for day in sorted({day for _, day in correction.changed_rows}):
             own = {step: rows for step, rows in correction.changed_rows.items() if step[1] == day}

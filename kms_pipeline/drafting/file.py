@@ -99,9 +99,10 @@ class FileDraft:
                 f"The rows are wider than the header: {len(frame.names)} fields under {frame.named} names. The names "
                 "were given to the first fields. If they belong to others, give each column its 'position'."
             )
-        if len(frame.names) == 1 and "  " in frame.names[0]:
+        if len(frame.names) == 1 and _looks_fixed([cells[0] for _, cells in found.top]):
             self.notes.append(
-                "This may be a fixed-width file. Then declare its columns by hand, as in 'position: 19-78'."
+                "This may be a fixed-width file. Then declare its columns by hand, as in 'position: 19-78', "
+                "and choose its lines with 'records'."
             )
         counts, columns = Counter(frame.names), named_columns(frame.names)
         for at, name in enumerate(frame.names):
@@ -189,6 +190,12 @@ class FileDraft:
                 replace(one, type="text", remark=f"{one.type}, {remarks[one.name]}") if one in wrong else one
                 for one in self.columns
             ]
+
+
+def _looks_fixed(lines: Sequence[str]) -> bool:
+    """Lines are padded, or are long and alike in length. A header or trailer line may be neither."""
+    lengths = Counter(len(line) for line in lines if len(line) > 24)
+    return any("  " in line for line in lines) or max(lengths.values(), default=0) >= max(2, len(lines) / 2)
 
 
 def _is_plain_id(path: str) -> bool:

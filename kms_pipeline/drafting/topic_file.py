@@ -111,7 +111,7 @@ def _lines(draft: Draft, calendar: Calendar, last_due: date, own: list[str]) -> 
     options = [f"file: {_scalar(draft.feed.pattern)}", *own]
     if (days := draft.feed.days(calendar, last_due)) == ["any"]:
         options.append(
-            f"days: any  # Some {calendar.every}s have no file. Without this line, each is waited for."
+            f"days: any  # Skips each {calendar.every} with no file. If one must always come, remove this line."
         )
     elif days:
         options.append(f"days: {_list(days)}")

@@ -55,6 +55,8 @@ class Header:
         self.names: list[str] = []
         """The names as they stand in the file."""
         self.absent: frozenset[str] = frozenset()
+        self.nested: Collection[str] = ()
+        """Names that other tables load."""
         self.notes: list[str] = []
 
     def note(self, sentence: str) -> None:
@@ -192,8 +194,8 @@ class Header:
             raise self._missing(missing, [*unused, *others], line)
         if self.columns and not found:
             raise self._missing(list(self.columns), unused, line)
-        if unused and self.columns:
-            self.note(f"not declared, and so not loaded: {_listed(unused)}.")
+        if self.columns and (left := [name for name in unused if name not in self.nested]):
+            self.note(f"not declared, and so not loaded: {_listed(left)}.")
         for column in sorted(self.absent):
             self.note(f"the column '{column}' is absent.{self._renamed(column, unused)}")
 

@@ -1,6 +1,7 @@
 """The options of a table that say how its files become rows, and how they are proved to be whole."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -27,6 +28,10 @@ def _regex(value: str) -> str:
 def _records(value: str) -> str:
     """Only the file shows whether it is a path or a regular expression."""
     return value if RECORDS_PATH.fullmatch(value) else _regex(value)
+
+
+def _steps(records: str | None) -> list[str]:
+    return re.findall(r"[^./\[\]]+", records or "")
 
 
 class Control(Options):
@@ -77,6 +82,17 @@ class FileOptions(Options):
     ] = ()
     convert: Many[str] = ()
     _root: Path = PrivateAttr(Path())
+    _nested: frozenset[str] = PrivateAttr(frozenset())
+
+    @property
+    def nested(self) -> frozenset[str]:
+        """The members of a row that other tables read their rows from, such as an order's lines."""
+        return self._nested
+
+    def share_files_with(self, others: Iterable["FileOptions"]) -> None:
+        own = _steps(self.records)
+        paths = (_steps(other.records) for other in others if self.records)
+        self._nested = frozenset(path[len(own)] for path in paths if path[: len(own)] == own != path)
 
     @property
     def root(self) -> Path:

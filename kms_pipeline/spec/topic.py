@@ -269,6 +269,7 @@ class Topic(Options):
         for name, table in self.tables.items():
             self._check_table(name, table)
             self._check_former_names(name, table)
+            table.share_files_with(one for one in self.tables.values() if one.file == table.file)
             if table.anomalies:
                 table.anomalies.check_columns(table.columns, "tables", name)
         self.anomalies.check_columns({column for table in self.tables.values() for column in table.columns})

@@ -129,6 +129,7 @@ class _Tracer:
         for file in (file for path, file in files.items() if path not in used):
             for row in self._search(file, set()).rows:
                 reason = "an earlier period than the trace" if file.day in gone else None
+                reason = "another version of this delivery has loaded" if file.day in days else reason
                 result.events.append(self._event(file.day, file, row.line, "not loaded", reason))
         result.events.sort(key=lambda event: (event.day, event.outcome != "not loaded"))
         if _changes(self._current, stored := self._stored_row(None) or {}) or bool(stored) != bool(

@@ -75,7 +75,7 @@ def test_a_past_delivery_is_noticed_tried_dry_and_corrected(trees):
     dry = " ".join(trees.kms("run", "t", "--day", day(2), "--dry-run").stdout.split())
     assert f"t/raw/trees run t_raw.trees {day(2)}" in dry
     assert f"t/refined/trees replay t_refined.trees {day(2)}..{day(3)}" in dry
-    assert "t/export not repeated sh -c echo sent {date}" in dry
+    assert "t/export not be repeated sh -c echo sent {date}" in dry
     assert (trees.state(), sorted((trees.root / "archive").rglob("*"))) == before
     assert f"To load it: kms run t --day {day(2)}" in trees.kms("plan").stdout
 

@@ -123,3 +123,8 @@ def test_a_call_that_loads_nothing_says_why(kms, arguments, status, message):
 def test_a_draft_says_when_it_has_found_no_date_in_the_name(feed, kms):
     file = feed.write("deliveries/stations.csv", "id,name\n1,a\n")
     assert "it is a reference file" in kms("add", "t", "stations", "--file", str(file))[1]
+
+
+def test_the_plan_for_an_empty_warehouse_alters_no_table(feed):
+    feed.topic(TREES, days=1)
+    assert json.loads(feed.kms("plan", "--json").stdout)["ddl"] == []

@@ -255,3 +255,10 @@ def test_preview_fails_where_a_load_would(preview):
     assert (status, "would not load" in err) == (1, True)
     status, out, err = preview('id,price\n1,1\n2,"2')
     assert (status, out, "never closed" in err) == (1, "", True)
+
+
+@pytest.mark.parametrize("memo", ["Takings  ", "Takings00"])
+def test_a_fixed_width_file_with_a_short_header_line_is_pointed_out(kms, tmp_path, memo):
+    lines = ["H202601", *(f"D0000000{number}4000202601150000125{memo}" for number in (1, 2)), "T000002"]
+    (tmp_path / "GL_202601.dat").write_text("\n".join(lines))
+    assert "may be a fixed-width file" in kms("add", "books", "ledger", "--file", "GL_202601.dat")[1]

@@ -105,6 +105,7 @@ def _text_source(text: Text, header: Header, options: FileOptions, controls: Own
             f"{text.name}: the file is empty; even a day with no rows needs a document. "
             "Ask the sender for it again, or pass over the day with 'kms skip'."
         )
+    header.nested = options.nested
     if kind == "json":
         from kms_pipeline.parse.formats.json_document import JsonDocument
 
