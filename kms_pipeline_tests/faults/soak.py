@@ -17,6 +17,7 @@ import psutil
 
 from kms_pipeline import cli, cluster
 from kms_pipeline.spec.errors import TransientError
+from kms_pipeline_tests.erasure.people import erase
 from kms_pipeline_tests.faults.retailer import CUSTOMERS, PERIODS, Retailer
 from kms_pipeline_tests.feed import Feed, with_database
 
@@ -30,12 +31,17 @@ _IMPORTS = [
     "kms_pipeline.defs.launch",
     "kms_pipeline.cli.runs",
     "kms_pipeline.runner.erase",
+    "kms_pipeline.parse.formats.json_document",
+    "kms_pipeline.parse.formats.fixed_width",
+    "kms_pipeline.quality.profile",
+    "sqlglot.dialects.postgres",
     "kms_pipeline_tests.faults.retailer",
 ]
 
 
 def _command(root, arguments):
     os.chdir(root)
+    os.environ["KMS_TEST_SHORTCUTS"] = "always"  # The clean load is too small to take them.
     with (root / "output.txt").open("w") as output:
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)
@@ -75,8 +81,8 @@ class Soak:
             self.catch_up()
             while self.struck.total() < until:
                 self.strike()
-            for customer in self.unfinished:
-                self.finish("erase", "t/customers", "--key", customer, "--yes")
+            if self.unfinished:
+                erase(self.feed, *self.unfinished, table="t/customers")
             self.catch_up()
             assert self.feed.rows("SELECT * FROM etl.run_log WHERE status = 'running'") == []
             self.retailer.compare(self.new_database("clean"))
@@ -96,16 +102,10 @@ class Soak:
         process.start()
         return process
 
-    def output(self, process):
+    def await_end(self, process):
         process.join()
         output = (self.feed.root / "output.txt").read_text()
         assert "Traceback" not in output, output
-        return output
-
-    def finish(self, *arguments):
-        process = self.start(*arguments)
-        output = self.output(process)
-        assert process.exitcode == 0, output
 
     def catch_up(self):
         """Loads all that is due in this process, which spares Dagster's runs."""
@@ -123,7 +123,7 @@ class Soak:
             fault(process)
             self.struck[work, fault.__name__] += 1
             self.commands[-1] += f"  # {fault.__name__}"
-        self.output(process)
+        self.await_end(process)
         if work == "erasure" and process.exitcode == 0:
             self.unfinished.pop()
         self.await_server()
@@ -144,9 +144,9 @@ class Soak:
             return ["erase", "t/customers", "--key", self.unfinished[-1], "--yes"]
         self.catch_up()  # A correction that is left over has to be made while undo_days reaches it.
         if retailer.sent["t"] == len(PERIODS["t"]):
-            self.finish(
-                "rewind", topic, "--to", retailer.spelled(topic, retailer.recent_period(topic)), "--yes"
-            )
+            period = retailer.spelled(topic, retailer.recent_period(topic))
+            self.await_end(process := self.start("rewind", topic, "--to", period, "--yes"))
+            assert process.exitcode == 0
         for topic in PERIODS:
             retailer.send_next(topic)
         return ["run"]
