@@ -8,7 +8,8 @@ from math import log, sqrt
 
 import numpy as np
 
-from kms_pipeline.quality.bands import Numbers, Sample, bands
+from kms_pipeline.parse.arrays import Numbers
+from kms_pipeline.quality.bands import Sample, Scale, bands
 from kms_pipeline.quality.good_periods import GoodPeriods, History
 from kms_pipeline.quality.seasonality import median
 from kms_pipeline.quality.statistics import ROWS, SAME_BYTES, Statistic, parse_key
@@ -18,8 +19,9 @@ from kms_pipeline.state.forecasts import Past, Score
 CONSTANT = 0.99  # A column has one value for the whole delivery if this share of its rows have it.
 USUAL = 2 / 3  # A value is one of a column's usual ones if it was frequent in this share of the periods.
 CATEGORICAL = 0.75  # A column is categorical if its usual values fill this share of its rows.
+FIRST_SIGHTINGS = 7  # In the history's first periods, a value that comes again later is not counted as new.
 
-_SHAPES = ("digits", "upper", "lower", "symbols", "foreign")
+_SHAPES = ("digits", "upper", "lower", "inverted", "symbols", "foreign")
 # The smallest change that matters, on each statistic's scale. For a share, 0.2 leads from 0 to 4%, or
 # from 50% to 70%.
 _LEAST = {
@@ -33,7 +35,11 @@ _LEAST = {
 }
 _LEAST_IF_CONSTANT = log(20)  # A month or a day of the month is no measure, and may jump from 12 to 1.
 _LEAST_IF_ID = log(4)  # Nor is an id, whose size moves with the mix of old and new rows.
+_LEAST_IF_MIXED = log(3)
+_MIXED_UNITS = 2  # A spread of logarithms that has changed by more than this is no mere change of the mix.
 _MEASURED_ON = {"empty": "all", "copies": "all", "size": "sized", "largest": "sized"}
+_FOLLOW_EVENTS = ("size", "share", "new", "top", "zero", "negative", "decimals")
+_PRONE = ("size", "empty")
 _ONLY_RISES = ("top", "garbled", "new", "copies")
 # For each sensitivity: the chance of a false alarm in a period if noise were normal, and a factor on _LEAST.
 _TOLERANCES = {"low": (1e-7, 1.6), "normal": (2e-3, 1), "high": (1e-1, 0.6)}
@@ -68,13 +74,15 @@ class _Question:
     value: float
     sample: Sample
     may_fall: bool
-    may_rise: bool
+    may_gain_a_digit: bool
 
     def score(self, expected: float, low: float, high: float) -> Score:
-        if self.statistic.name in ("length", "longest"):
-            # A counter in a text gains a digit now and then.
+        if self.may_gain_a_digit:  # A counter in a text does, now and then.
             high = max(high, np.fmax.reduce(self.sample.values) + 1.05)
-        low, high = 0 if self.may_fall else low, 1 if self.may_rise else high
+        if self.statistic.name in ("zero", "empty"):
+            # Errors add such rows, or replace nearly all of them. A mild fall is a real event.
+            low = min(low, expected / 4)
+        low, high = 0 if self.may_fall else low, 1 if self.sample.is_gone else high
         # Rounded here, so that the numbers that people are shown are those that decided.
         value, expected, low, high = (float(f"{n:.4g}") for n in (self.value, expected, low, high))
         return Score(value, expected, low, high, flagged=not low <= value <= high)
@@ -153,41 +161,74 @@ class _Column:
         if not statistics:
             return
         shares = np.array([self._good.of(statistic.key) for statistic in statistics])
-        named = ~np.isnan(shares)
-        is_usual = named.sum(axis=1) >= max(USUAL * np.count_nonzero(none == 0), 1)
+        now = np.array([self._profile.get(statistic.key, 0) for statistic in statistics])
+        named, periods = ~np.isnan(shares), (none == 0).cumsum()
+        times = named.sum(axis=1)
+        is_usual = times >= max(USUAL * periods[-1], 1)
         if not is_usual.any():
             return
-        self._is_categorical = np.nansum(shares[is_usual]) >= CATEGORICAL * np.count_nonzero(none == 0)
-        self._others = [
-            s for s, usual in zip(statistics, is_usual, strict=True) if not usual and s.key in self._profile
-        ]
+        self._is_categorical = max(np.nansum(shares) / periods[-1], now[times > 0].sum()) >= CATEGORICAL
         # A value that a profile does not name is no more frequent than the first that it left out.
         at_most = np.where(named, shares, np.fmin(self._past("rest"), self._past("top")))
         unnamed = self._profile.get(Statistic(self.name, "rest").key, self._now("top"))
         for index in np.flatnonzero(is_usual):
-            statistic = statistics[index]
-            yield self._question(statistic, self._profile.get(statistic.key, unnamed), at_most[index])
-        now = min(sum(self._profile[other.key] for other in self._others), 1)
-        yield self._question(Statistic(self.name, "new"), now, np.nansum(shares[~is_usual], axis=0) + none)
+            yield self._question(statistics[index], now[index] or unnamed, at_most[index])
+        is_other, counted = ~is_usual, ~is_usual[:, None]
+        if periods[-1] > 2 * FIRST_SIGHTINGS and now[times == 0].sum() > now[is_other].sum() / 2:
+            # Values that were never seen are compared with only those that were new in each earlier period.
+            is_other, is_first = times == 0, named.cumsum(axis=1) == 1
+            counted = counted & is_first & ((periods > FIRST_SIGHTINGS) | (times == 1)[:, None])
+        self._others = [statistics[index] for index in np.flatnonzero(is_other * now)]
+        past = np.nansum(shares * counted, axis=0) + none
+        yield self._question(Statistic(self.name, "new"), min(now[is_other].sum(), 1), past)
 
     def _question(self, statistic: Statistic, value: float, past: Numbers) -> _Question:
         name, past = statistic.name, self._good.since_shift(statistic.key, past)
-        rows = self._rows[_MEASURED_ON.get(name, "filled")]
+        scale: Scale
         if statistic.is_share:
-            sample = Sample("share", past, *rows, 0.5, _LEAST[name] * self._factor)
+            # Where no row was ever empty, fewer empty ones are enough.
+            scale, noise, least = (
+                "share",
+                0.4 if name == "empty" and not np.nansum(past) else 0.5,
+                _LEAST[name],
+            )
         elif name == "age":
-            sample = Sample("plain", past, *rows, 1.25 * self._spread, self._least_age() * self._factor)
+            scale, noise, least = "plain", 1.25 * self._spread, self._least_age()
         else:
-            noise = self._spread * (3 if name in ("largest", "longest") else 1)
-            table = self._stage.table
-            is_id = name in ("size", "largest") and (self.name in table.key or self.name in table.references)
-            least = _LEAST_IF_CONSTANT if self._is_constant else _LEAST_IF_ID if is_id else _LEAST[name]
-            least *= self._factor
-            sample = Sample("ratio", past, *rows, noise, least)
-        may_fall = name in _ONLY_RISES or (name == "zero" and self._is_constant)
+            scale, noise, least = (
+                "ratio",
+                self._spread * (3 if name in ("largest", "longest") else 1),
+                self._least_ratio(name),
+            )
+        rows = self._rows[_MEASURED_ON.get(name, "filled")]
+        is_gone = name == "share" and statistic.key not in self._profile
         return _Question(
-            statistic, value, sample, may_fall, name == "share" and statistic.key not in self._profile
+            statistic,
+            value,
+            Sample(
+                scale,
+                past,
+                *rows,
+                noise,
+                least * self._factor,
+                name in _FOLLOW_EVENTS,
+                is_gone,
+                name in _PRONE,
+            ),
+            may_fall=name in _ONLY_RISES or (name == "zero" and self._is_constant),
+            may_gain_a_digit=name in ("length", "longest") and self._now("digits") > 0,
         )
+
+    def _least_ratio(self, name: str) -> float:
+        table = self._stage.table
+        if self._is_constant:
+            return _LEAST_IF_CONSTANT
+        if name in ("size", "largest") and (self.name in table.key or self.name in table.references):
+            return _LEAST_IF_ID
+        if name == "size" and (change := abs(self._now("spread") - self._spread)) < _MIXED_UNITS:
+            # A change of unit moves all values alike. If their spread has changed too, so has their mix.
+            return min(max(2 * change, _LEAST[name]), _LEAST_IF_MIXED)
+        return _LEAST[name]
 
     def _least_age(self) -> float:
         """In days. It is more than the hour by which clocks change, and than months differ in length."""

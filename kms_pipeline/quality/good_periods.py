@@ -11,7 +11,7 @@ from math import nan
 
 import numpy as np
 
-from kms_pipeline.quality.bands import Numbers
+from kms_pipeline.parse.arrays import Numbers
 from kms_pipeline.quality.seasonality import median
 from kms_pipeline.quality.statistics import ROWS
 from kms_pipeline.spec.calendar import Calendar, hour_of

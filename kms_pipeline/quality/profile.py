@@ -32,9 +32,10 @@ _DAY = 86_400
 # Multiples of the golden ratio spread evenly, so the sample follows no pattern that the rows may have.
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _CLASSES = ("digits", "upper", "lower", "symbols", "foreign")
+_UPPER, _LOWER, _FOREIGN = (1 << _CLASSES.index(name) for name in ("upper", "lower", "foreign"))
 _CLASS_OF_BYTE = np.array(
     [
-        1 << [c.isdigit(), c.isupper(), c.islower(), True].index(True) if c.isascii() else 16
+        1 << [c.isdigit(), c.isupper(), c.islower(), True].index(True) if c.isascii() else _FOREIGN
         for c in map(chr, range(256))
     ],
     np.uint8,
@@ -171,10 +172,12 @@ def _numbers(numbers: Numbers) -> Statistics:
 
 def _texts(values: pa.Array, counts: Numbers) -> Statistics:
     offsets, total = arrays.offsets_of(values), counts.sum()
-    classes = np.bitwise_or.reduceat(_CLASS_OF_BYTE[arrays.bytes_of(values)], offsets[:-1] - offsets[0])
+    of_bytes, starts = _CLASS_OF_BYTE[arrays.bytes_of(values)], offsets[:-1] - offsets[0]
+    classes = np.bitwise_or.reduceat(of_bytes, starts)
     for bit, name in enumerate(_CLASSES):
         yield name, counts[classes & (1 << bit) > 0].sum() / total
-    if classes.max() >= 1 << _CLASSES.index("foreign"):
+    yield "inverted", counts[(of_bytes[starts] == _LOWER) & (classes & _UPPER > 0)].sum() / total
+    if classes.max() >= _FOREIGN:
         yield "garbled", counts[arrays.matching(values, _GARBLED)].sum() / total
     yield from _magnitudes(np.repeat(arrays.to_numbers(pc.utf8_length(values)), counts), "length", "longest")
 

@@ -23,6 +23,7 @@ SHARES = {
     "digits": "holds digits",
     "upper": "holds capital letters",
     "lower": "holds small letters",
+    "inverted": "begins with a small letter and holds capitals",
     "symbols": "holds spaces or punctuation",
     "foreign": "holds characters outside ASCII",
     "garbled": "looks garbled by a wrong encoding",

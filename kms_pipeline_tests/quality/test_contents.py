@@ -70,6 +70,10 @@ def without_west(rows):
             with_changes(region=lambda row: row["region"].replace("West", "W")),
             "region West is missing (usually 24%), and W is new",
         ),
+        (
+            with_changes(customer=lambda row: row["customer"].swapcase()),
+            "customer begins with a small letter and holds capitals in all rows",
+        ),
         (with_changes(region=lambda row: row["region"].upper()), "region holds small letters in no rows"),
         (
             with_changes(sold_at=lambda row: row["sold_at"] - timedelta(30)),
@@ -151,6 +155,57 @@ def test_three_hundred_columns_seldom_alarm():
         for n in range(1, 25)
     ]
     assert findings(stage, profiles) == {}
+
+
+def last_findings(columns, rows, change, count=21):
+    """`rows` makes a day's rows from a seeded Random. The last day gets the change, and no other has a finding."""
+    stage = stage_of(columns)
+    deliveries = [rows(Random(n)) for n in range(count)]
+    deliveries[-1] = change(deliveries[-1])
+    found = findings(stage, [profile(stage, day(n), rows) for n, rows in enumerate(deliveries, 1)])
+    assert found.keys() <= {count}
+    return found.get(count, [])
+
+
+def test_a_small_region_is_missed_in_a_large_delivery():
+    def rows(random):
+        return [{"id": n, "region": random.choices("NSI", [50, 47, 3])[0]} for n in range(1500)]
+
+    lost = with_changes(region=lambda row: row["region"].replace("I", "NS"[row["id"] % 2]))
+    assert last_findings({"id": "integer", "region": "text"}, rows, lost) == [
+        "region I is missing (usually 3%)"
+    ]
+
+
+def test_the_same_shops_each_day_show_a_smaller_change_than_rows_drawn_by_chance():
+    def rows(random):
+        return [{"stock": 1.1**shop * random.uniform(0.95, 1.05)} for shop in range(40)]
+
+    larger = with_changes(stock=lambda row: row["stock"] * 1.6)
+    assert last_findings({"stock": "double"}, rows, larger) == ["stock is about 1.6 times its usual size"]
+
+
+def test_a_code_that_gains_a_letter_is_flagged_unlike_a_counter_that_gains_a_digit():
+    def rows(random):
+        return [{"code": "".join(random.choices("abcdefgh", k=3))} for _ in range(50)]
+
+    [text] = last_findings({"code": "text"}, rows, with_changes(code=lambda row: "x" + row["code"]))
+    assert text.startswith("code is longer than usual")
+
+
+@pytest.mark.parametrize(("rows_below_zero", "expected"), [(12, 0), (48, 1)])
+def test_where_rows_move_together_only_a_change_in_nearly_all_is_flagged(rows_below_zero, expected):
+    """A day's readings share its weather, so the first frost is no error. Flipped signs still are."""
+    names = ["degrees", "wind", "humidity", "sun"]
+
+    def rows(random):
+        levels = {name: random.uniform(5, 20) for name in names}
+        return [{name: level * random.uniform(0.8, 1.2) for name, level in levels.items()} for _ in range(48)]
+
+    def frost(rows):
+        return changed(rows[:rows_below_zero], degrees=lambda row: -row["degrees"]) + rows[rows_below_zero:]
+
+    assert len(last_findings(dict.fromkeys(names, "double"), rows, frost)) == expected
 
 
 def test_columns_that_label_the_delivery_may_change():
