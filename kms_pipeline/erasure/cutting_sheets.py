@@ -1,4 +1,7 @@
-"""Writes a workbook's values as a new xlsx. An edit in place would leave shared strings, comments and caches."""
+"""Writes a workbook's values as a new xlsx. An edit in place would leave shared strings, comments and caches.
+
+openpyxl writes numbers with 16 digits, which would change values in the rows that stay.
+"""
 
 import re
 import zipfile

@@ -5,6 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from xml.parsers import expat
 
+from kms_pipeline.parse.formats.json_document import JsonDocument
+from kms_pipeline.parse.formats.xml_document import XmlDocument
+
 Span = tuple[int, int, str]
 """From where to where, and what takes its place."""
 
@@ -63,8 +66,7 @@ class JsonSpans:
 
     def __init__(self, text: str, records: str, numbers: Collection[int]) -> None:
         self._text, self._numbers, self._count = text, numbers, 0
-        self._steps = [step for step in re.split(r"[./]|\[\]", records.removeprefix("$")) if step]
-        self._enters_rows = records.endswith("[][]")
+        self._steps, self._lists_above = JsonDocument.steps_of(records), JsonDocument.lists_above(records)
         self._decoder = json.JSONDecoder(parse_float=str, parse_int=str)
         self.spans: list[Span] = []
         mark = _MARKS.match(text)
@@ -78,25 +80,25 @@ class JsonSpans:
         return match.end()
 
     def _single(self, start: int, depth: int) -> int:
-        end, is_cut = self._value(start, depth, in_list=False)
+        end, is_cut = self._value(start, depth, 0)
         self.spans += [(start, end, "null")] * is_cut
         return end
 
-    def _value(self, start: int, depth: int, *, in_list: bool) -> tuple[int, bool]:
-        """Returns its end, and whether it is a row to take out."""
-        is_row, first = depth == len(self._steps), self._text[start]
-        if first == "[" and not (is_row and in_list and not self._enters_rows):
-            return self._list(start, depth), False
-        if first == "{" and not is_row:
+    def _value(self, start: int, depth: int, lists: int) -> tuple[int, bool]:
+        """Returns its end, and whether it is a row to take out. `lists` counts those since the last step."""
+        is_last, first = depth == len(self._steps), self._text[start]
+        if first == "[" and not (is_last and lists == self._lists_above):
+            return self._list(start, depth, lists + 1), False
+        if first == "{" and not is_last:
             return self._members(start, depth), False
-        counts = is_row and (first != "n" or in_list)
+        counts = is_last and (lists == self._lists_above or (self._lists_above == 1 and first != "n"))
         self._count += counts
         return self._decoder.raw_decode(self._text, start)[1], counts and self._count in self._numbers
 
-    def _list(self, start: int, depth: int) -> int:
+    def _list(self, start: int, depth: int, lists: int) -> int:
         position, kept_end, last_end = self._next(start + 1), None, start + 1
         while self._text[position] != "]":
-            end, is_cut = self._value(position, depth, in_list=True)
+            end, is_cut = self._value(position, depth, lists)
             # An item goes with the comma before it or, at the start of the list, with the one after it.
             if is_cut:
                 self.spans.append((last_end, end, "") if kept_end else (position, self._next(end), ""))
@@ -120,8 +122,7 @@ class JsonSpans:
 
 def xml_without(text: str, codec: str, records: str, numbers: Collection[int]) -> Iterator[str]:
     """The document without the elements that are the rows with these numbers."""
-    path = re.split("/" if "/" in records else r"\.", records.replace("[]", ""))
-    steps = [step.rpartition(":")[2] for step in path if step]
+    steps = XmlDocument.steps_of(records)
     # Bytes that were only passed through as Latin-1 are in the encoding that the file declares.
     inner = "latin-1" if codec == "latin-1" else "utf-8"
     whole = text.encode(inner)

@@ -33,6 +33,19 @@ def test_any_rows_leave_a_nested_document_valid():
         assert json.loads(left) == {"orders": kept, "lines": [1]}
 
 
+@pytest.mark.parametrize(
+    ("records", "document", "left"),
+    [
+        ("[][]", [[[1, "a"], [2, "b"]], [[3, "c"]]], [[[1, "a"]], [[3, "c"]]]),
+        ("[][]", [{"page": 1}, None, [{"n": 1}, {"n": 2}]], [{"page": 1}, None, [{"n": 1}]]),
+        ("a[][][]", {"a": [[0, [{"n": 1}], [{"n": 2}]]]}, {"a": [[0, [{"n": 1}], []]]}),
+    ],
+)
+def test_rows_in_a_list_within_a_list_are_counted_as_the_reader_counts_them(records, document, left):
+    text = json.dumps(document)
+    assert json.loads("".join(without_spans(text, JsonSpans(text, records, {2}).spans))) == left
+
+
 def test_an_element_goes_whole_whatever_it_holds():
     text = '<a:r xmlns:a="x"><a:p n="1>"/><q><a:p/></q><a:p>é<p>in</p><![CDATA[</a:p>]]></a:p ><a:p n="3"/></a:r>'
     assert (

@@ -138,19 +138,23 @@ class JsonDocument(Document):
     def _needs_path(self) -> str:
         return "one JSON document, not JSON Lines, so the table needs the path to its rows under 'records'."
 
-    def _steps_of(self, path: str) -> list[str]:
+    @staticmethod
+    def steps_of(path: str) -> list[str]:
         """Each list on the way is entered, whether the path says so or not."""
         return [step for step in re.split(r"[./]|\[\]", path.removeprefix("$")) if step]
+
+    @staticmethod
+    def lists_above(path: str) -> int:
+        """How many lists deep the rows stand after the last step. A list below that is a row."""
+        return max(1, (len(path) - len(path.rstrip(_LIST))) // 2)
 
     def _sample(self) -> Any:
         events = _Events(self, limits.SAMPLE_BYTES)
         return events.build(*next(events.stream), 0)
 
     def rows(self) -> Iterator[Row]:
-        events, steps, numbers = _Events(self), self._steps_of(self._records), count()
-
-        # How many lists deep the rows stand. A list below that is a row.
-        lists_above = max(1, (len(self._records) - len(self._records.rstrip(_LIST))) // 2)
+        events, steps, numbers = _Events(self), self.steps_of(self._records), count()
+        lists_above = self.lists_above(self._records)
 
         def walk(
             event: str, value: Any, parents: tuple[Parent, ...], depth: int, lists: int

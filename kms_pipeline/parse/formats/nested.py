@@ -213,13 +213,14 @@ class Document(ObjectRows):
             )
         self._header.note(f"it has no rows at {quoted(self._records)}.")
 
+    @staticmethod
     @abstractmethod
-    def _steps_of(self, path: str) -> list[str]:
+    def steps_of(path: str) -> list[str]:
         """The names of the members or elements that lead to the rows."""
 
     def _is_on_the_way(self, path: str) -> bool:
-        steps = self._steps_of(path)
-        return steps == self._steps_of(self._records)[: len(steps)]
+        steps = self.steps_of(path)
+        return steps == self.steps_of(self._records)[: len(steps)]
 
     def too_long(self) -> DeliveryError:
         return DeliveryError(

@@ -112,7 +112,8 @@ def _add(members: dict[str, Any], name: str, value: Any, most: int | None = None
 class XmlDocument(Document):
     kind = "XML"
 
-    def _steps_of(self, path: str) -> list[str]:
+    @staticmethod
+    def steps_of(path: str) -> list[str]:
         steps = path.replace("[]", "").split("/" if "/" in path else ".")
         return [step.rpartition(":")[2] for step in steps if step]
 
@@ -126,7 +127,7 @@ class XmlDocument(Document):
         return builder.rows[0].node if builder.rows else {}
 
     def rows(self) -> Iterator[Row]:
-        builder = _Builder(self, self._steps_of(self._records), self._is_wanted)
+        builder = _Builder(self, self.steps_of(self._records), self._is_wanted)
         for _ in self._parse(builder):
             yield from builder.rows
             builder.rows.clear()
