@@ -72,7 +72,7 @@ def load_function(name: str, root: Path) -> Callable[..., Any]:
         sys.path.insert(0, str(root))
     try:
         function: Callable[..., Any] = getattr(import_module(module), attribute)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise KmsError(
             f"cannot load {describe_exception(name, error, root)}", details=traceback.format_exc()
         ) from error
@@ -91,13 +91,23 @@ def describe_exception(name: str, error: BaseException, root: Path) -> str:
     return f"{name}: {type(error).__name__}{place}: {' '.join(str(error).split())}"
 
 
+def _call(function: Callable[..., Any], context: Context) -> Any:
+    """`sys.exit(0)` counts as a return. Otherwise the step would succeed while its writes were rolled back."""
+    try:
+        return function(context)
+    except SystemExit as end:
+        if end.code not in (None, 0):
+            raise
+        return None
+
+
 def _main(name: str, traceback_file: str) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s", stream=sys.stdout)
     root = Path.cwd()
     try:
         function = load_function(name, root)
         with open_context(commit=True) as context:
-            metrics = function(context)
+            metrics = _call(function, context)
             text = json.dumps({} if metrics is None else metrics, default=float)
             Path(os.environ["KMS_METRICS"]).write_text(text)
     except Exception as error:
