@@ -43,7 +43,7 @@ def access_warnings(hub: HubDefinition) -> Iterator[str]:
 
 
 def _looks_like_key(feed: Feed, name: str, owner: Feed) -> bool:
-    """For `customers.id`: `customer` and `customer_id`. A bare `id` is its own table's business."""
+    """For `customers.id`: `customer` and `customer_id`. A bare `id` in its own table's key does not count."""
     [key], table = owner.store.table.key, owner.store.name
     nouns = {table, table.removesuffix("s"), table.removesuffix("es"), table.removesuffix("ies") + "y"}
     is_own_name = name == key and ("_" in key or name not in feed.store.table.key)

@@ -34,9 +34,9 @@ def seed(session: Session, source: Session, feed: Feed, *, afresh: bool) -> Seed
     With `afresh`, the hub forgets what the instance has pulled, because its warehouse has been made anew.
     """
     store, values = feed.store, {"instance": feed.instance, "path": feed.store.path}
-    giver, raw = _giver(source, feed), store.graph.layer("raw", store.stage)
-    period = newest_complete(source, raw) if giver else None
-    if not giver or not period:
+    origin, raw = _instance_of(source, feed), store.graph.layer("raw", store.stage)
+    period = newest_complete(source, raw) if origin else None
+    if not origin or not period:
         return Seeded(
             store.path, reason="that warehouse has not loaded it from the hub, or has it stale. Run it first"
         )
@@ -53,8 +53,8 @@ def seed(session: Session, source: Session, feed: Feed, *, afresh: bool) -> Seed
     )[0]
     if is_ahead:
         raise KmsError(
-            f"{feed.instance} has pulled {store.path} beyond {period}, which is as far as {giver} has loaded it. "
-            f"Run {giver} first. Nothing was changed."
+            f"{feed.instance} has pulled {store.path} beyond {period}, which is as far as {origin} has loaded it. "
+            f"Run {origin} first. Nothing was changed."
         )
     if pulled and not store.table.key:
         return Seeded(store.path, reason=f"it has no key, so {feed.instance} would get its rows twice")
@@ -62,22 +62,22 @@ def seed(session: Session, source: Session, feed: Feed, *, afresh: bool) -> Seed
     number = session.value("SELECT nextval('hub.ids')")
     rows = _copy(session, source, feed, raw, number, period)
     push = Push(store, period, feed.instance, is_seed=True)
-    record_push(session, push, number, f"the rows of {giver}", list(store.table.columns), rows)
+    record_push(session, push, number, f"the rows of {origin}", list(store.table.columns), rows)
     if not pulled:
-        _start_from_seed(session, feed, giver, period)
+        _start_from_seed(session, feed, origin, period)
     return Seeded(store.path, period, rows)
 
 
-def _giver(source: Session, feed: Feed) -> str | None:
+def _instance_of(source: Session, feed: Feed) -> str | None:
     """The instance that the source's warehouse is."""
     store = feed.store
     member = memberships(source).get((store.topic.name, store.name))
     if not member:
         return None
-    giver = next(
+    origin = next(
         (one for one in feed.hub.feeds if (one.instance, one.store) == (member.instance, store)), None
     )
-    if not giver or member.masked or giver.options.access != "full" or is_filtered(giver):
+    if not origin or member.masked or origin.options.access != "full" or is_filtered(origin):
         raise UsageError(
             f"That warehouse is the instance '{member.instance}', which does not see all of {store.path}. "
             "--from takes an instance of this hub with 'access: full' and no 'where' or 'sample'."
@@ -129,11 +129,11 @@ def _copy(session: Session, source: Session, feed: Feed, raw: Workflow, number: 
     return rows
 
 
-def _start_from_seed(session: Session, feed: Feed, giver: str, period: date) -> None:
+def _start_from_seed(session: Session, feed: Feed, origin: str, period: date) -> None:
     """A new instance skips the earlier periods, and the rows that the seed stands for count as taken."""
     included = """
         SELECT b.* FROM hub.batches AS b JOIN hub.feeds USING (feed)
-        WHERE (instance, table_name) = (:giver, :path) AND parts IS NOT NULL
+        WHERE (instance, table_name) = (:origin, :path) AND parts IS NOT NULL
           AND (period <= hub.period(:day, :hour)) IS NOT FALSE
     """
     session.run(
@@ -152,7 +152,7 @@ def _start_from_seed(session: Session, feed: Feed, giver: str, period: date) -> 
         """,
         instance=feed.instance,
         path=feed.store.path,
-        giver=giver,
+        origin=origin,
         day=first_day(period),
         hour=hour_of(period),
     )

@@ -2,20 +2,16 @@
 
 import io
 import os
-import subprocess
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from kms_pipeline.parse.batch import printable
-from kms_pipeline.spec.secrets import redact
-from kms_pipeline.usercode.supervisor import SupervisedProcess
+from kms_pipeline.usercode.supervisor import SupervisedProcess, last_lines
 
-_POLL_SECONDS = 0.05
 _KEPT_ERRORS = 4_000  # bytes, from the end
 
 
@@ -70,24 +66,18 @@ def run_filter(
     output = Output()
     os.lseek(source.fileno(), 0, os.SEEK_SET)
     try:
-        with (
-            TemporaryFile() as errors,
-            closing(
-                SupervisedProcess(command, folder, {}, output.file, source=source, errors=errors)
-            ) as child,
-        ):
-            while True:
-                with suppress(subprocess.TimeoutExpired):
-                    child.process.wait(_POLL_SECONDS)
+        with TemporaryFile() as errors:
+
+            def check_size() -> None:
                 check(max(output.size, os.fstat(errors.fileno()).st_size))
-                if child.process.returncode is not None:
-                    break
-            errors.seek(max(0, errors.seek(0, os.SEEK_END) - _KEPT_ERRORS))
-            lines = redact(errors.read().decode(errors="replace")).strip().splitlines()
+
+            child = SupervisedProcess(command, folder, {}, output.file, source=source, errors=errors)
+            output.status = child.wait(check_size)
+            check_size()
+            lines = last_lines(errors, _KEPT_ERRORS)
     except BaseException:
         output.close()
         raise
-    output.status = child.process.returncode
     output.errors = printable(" ".join(line.strip() for line in lines[-3:])[-500:])
     return output
 

@@ -45,14 +45,13 @@ class RewrittenReading:
         self._rewrite = rewrite
         self._notes: list[str] = []
         self.totals = Totals(rewrite.rows, 0, {name: Decimal(text) for name, text in rewrite.sums.items()})
-        self.inner: Reading | PulledReading | None = None
+        self.inner: AnyReading | None = None
         detected = {name: value for name, value in rewrite.format.items() if not getattr(table.format, name)}
         table = table.model_copy(update={"format": table.format.model_copy(update=detected)})
         optional |= frozenset(rewrite.columns)
         if not rewrite.is_empty:
-            reader = PulledReading if part.is_pulled else read
-            self.inner = reader(
-                path, part.name, table, day=day, timezone=timezone, optional=optional, check=check
+            self.inner = read_part(
+                path, part, table, None, day=day, timezone=timezone, optional=optional, check=check
             )
         if isinstance(self.inner, Reading):
             self.inner.totals = self.totals

@@ -1,5 +1,6 @@
 """The interface of a storage, which holds the files of a source or of the archive."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
@@ -8,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kms_pipeline.spec.errors import TransientError
+from kms_pipeline.spec.secrets import redact
 from kms_pipeline.storage.patterns import NameIndex, head
 
 CHUNK_BYTES = 2**20
@@ -17,6 +19,16 @@ ARCHIVED_OBJECT = (
     "The object is in an archive storage class of S3, such as Glacier. "
     "Restore it with 'aws s3api restore-object', and run again once that is done."
 )
+
+
+def label_of(url: str) -> str:
+    """The URL without its password and its query."""
+    return redact(url).partition("?")[0].rstrip("/")
+
+
+def without_queries(error: Exception) -> str:
+    """A library's message may quote a signed link, whose query is a secret."""
+    return re.sub(r"\?\S+", "?***", str(error)).rstrip(".")
 
 
 @dataclass(frozen=True)

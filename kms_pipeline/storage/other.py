@@ -1,7 +1,6 @@
 """Any other file system of fsspec, such as gs:// or abfs://."""
 
 import posixpath
-import re
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -14,8 +13,7 @@ from typing import Any
 import fsspec
 
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
-from kms_pipeline.spec.secrets import redact
-from kms_pipeline.storage.base import CHUNK_BYTES, SourceFile, Tree
+from kms_pipeline.storage.base import CHUNK_BYTES, SourceFile, Tree, label_of, without_queries
 
 # Each back end has its own keys for these.
 _TIMES = ("mtime", "last_modified", "updated", "LastModified", "modify", "modified", "created")
@@ -24,7 +22,7 @@ _VALIDATORS = ("etag", "ETag", "generation", *_TIMES)
 
 class Other(Tree):
     def __init__(self, location: str) -> None:
-        super().__init__(location, redact(location).partition("?")[0].rstrip("/"))
+        super().__init__(location, label_of(location))
 
     @cached_property
     def _mounted(self) -> tuple[Any, str]:
@@ -100,8 +98,7 @@ class Other(Tree):
         except Exception as error:  # Back ends share no class of errors.
             if isinstance(error, FileNotFoundError) and verb != "write":
                 raise
-            # Their messages may quote a signed link, whose query is a secret.
-            reason = re.sub(r"\?\S+", "?***", str(error)).rstrip(".") or type(error).__name__
+            reason = without_queries(error) or type(error).__name__
             message = f"Cannot {verb} {self.locate(name)}: {reason}."
             if isinstance(error, PermissionError) and verb != "write":
                 raise KmsError(f"{message} Check the credentials and their rights.") from None

@@ -17,7 +17,7 @@ from fsspec.asyn import get_loop, sync
 from yarl import URL
 
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
-from kms_pipeline.spec.secrets import conceal, redact
+from kms_pipeline.spec.secrets import conceal
 from kms_pipeline.storage.base import (
     ARCHIVED_OBJECT,
     CHUNK_BYTES,
@@ -25,6 +25,8 @@ from kms_pipeline.storage.base import (
     SILENCE_SECONDS,
     SourceFile,
     Tree,
+    label_of,
+    without_queries,
 )
 
 # A Last-Modified this close to the response's own Date may be just the time of the request.
@@ -41,7 +43,7 @@ _checksums: dict[tuple[str, str], str] = {}
 
 class Web(Tree):
     def __init__(self, location: str) -> None:
-        super().__init__(location, redact(location).partition("?")[0].rstrip("/"))
+        super().__init__(location, label_of(location))
         self._folder, _, self._query = location.partition("?")
         conceal(self._query)  # A signed link is as good as a password.
 
@@ -157,8 +159,7 @@ class Web(Tree):
             finally:
                 _wait(request.__aexit__, None, None, None)
         except (aiohttp.ClientError, TimeoutError) as error:
-            # The message may quote a signed link that a redirect gave.
-            reason = re.sub(r"\?\S+", "?***", str(error)).rstrip(".") or "it timed out"
+            reason = without_queries(error) or "it timed out"
             raise TransientError(
                 f"Cannot read {self.locate(name)}: no answer from the server, or not a whole one ({reason}). "
                 "Check the network and the server."

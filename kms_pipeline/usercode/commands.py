@@ -1,9 +1,6 @@
 """Runs a user's command in a child process, and passes on its output."""
 
-import os
-import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -11,8 +8,7 @@ from tempfile import TemporaryFile
 from kms_pipeline.spec.calendar import default_layout, spell
 from kms_pipeline.spec.delivery import DATE_FIELD
 from kms_pipeline.spec.errors import KmsError, TransientError
-from kms_pipeline.spec.secrets import redact
-from kms_pipeline.usercode.supervisor import SupervisedProcess
+from kms_pipeline.usercode.supervisor import SupervisedProcess, last_lines
 
 _KEPT_OUTPUT = 64_000  # bytes, from the end
 POLL_SECONDS = 0.1  # between checks of the time limit
@@ -39,20 +35,12 @@ def run_command(
             raise KmsError(
                 f"cannot start {command[0]}: {error.strerror}. A command is a list: a program, then its arguments"
             ) from None
-        child = supervised.process
         try:
-            while child.poll() is None:
-                check()
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(POLL_SECONDS)
+            status = supervised.wait(check)
         finally:
-            supervised.close()
-            output.seek(max(0, output.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
-            lines = [
-                line for line in redact(output.read().decode(errors="replace")).splitlines() if line.strip()
-            ]
+            lines = last_lines(output, _KEPT_OUTPUT)
             for line in lines:
                 say(line)
-    if child.returncode:
+    if status:
         last = f": {lines[-1][:1000]}" if lines else ""
-        raise TransientError(f"it ended with exit status {child.returncode}{last}")
+        raise TransientError(f"it ended with exit status {status}{last}")

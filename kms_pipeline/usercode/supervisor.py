@@ -4,10 +4,14 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
+
+from kms_pipeline.spec.secrets import redact
+
+_POLL_SECONDS = 0.05
 
 # Its input ends when this process does, however that comes about. Linux's signal on a parent's death
 # would reach no grandchild, and macOS has none.
@@ -52,15 +56,29 @@ class SupervisedProcess:
             print(self.process.pid, file=watcher.stdin, flush=True)
             self._stack = stack.pop_all()
 
+    def wait(self, check: Callable[[], None]) -> int:
+        """Returns the exit status. `check` is called meanwhile, and if it raises, the command is killed."""
+        with self._stack:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    return self.process.wait(_POLL_SECONDS)
+                check()
+
     def signal_group(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError, PermissionError):  # The second is macOS's answer for zombies.
             os.killpg(self.process.pid, number)
 
     def close(self) -> None:
-        """Kills the command with its children, unless it has ended: what it has left running is its affair."""
+        """Kills the command with its children, unless it has ended. What it has left running then goes on."""
         self._stack.close()
 
     def _end(self) -> None:
         if self.process.poll() is None:
             self.signal_group(signal.SIGKILL)
             self.process.wait()
+
+
+def last_lines(output: IO[bytes], size: int) -> list[str]:
+    """The lines in the last so many bytes of a command's output, without blank ones and without secrets."""
+    output.seek(max(0, output.seek(0, os.SEEK_END) - size))
+    return [line for line in redact(output.read().decode(errors="replace")).splitlines() if line.strip()]
