@@ -22,7 +22,7 @@ from kms_pipeline.state.readers import grant_readers
 from kms_pipeline.state.topics import register
 from kms_pipeline.steps.base import Listener
 from kms_pipeline.tables import shapes
-from kms_pipeline.tables.renames import pending_renames, rename_in_logs
+from kms_pipeline.tables.renames import pending_renames, rename_in_logs, rename_in_readers
 
 
 @contextmanager
@@ -33,7 +33,7 @@ def holding_topic(warehouse: Warehouse, graph: Graph, listener: Listener) -> Ite
         migrate(session)
         check_instance(session, warehouse.project, graph)
         with topic_lock(session, name, lambda: listener.say(f"Waiting for another run of {name}.")):
-            _rename(session, graph, listener)
+            _rename(session, warehouse.project, graph, listener)
             register(session, graph)
             follow_notify(session, warehouse.project, graph)
             close_killed(session, name)
@@ -90,12 +90,13 @@ def tell_sources(session: Session, project: Project, graph: Graph) -> list[str]:
     return report_to_hubs(session, project, graph)
 
 
-def _rename(session: Session, graph: Graph, listener: Listener) -> None:
+def _rename(session: Session, project: Project, graph: Graph, listener: Listener) -> None:
     renames = pending_renames(session, graph)
     if renames.statements:
         with session.transaction():
             shapes.apply(session, renames.statements)
             rename_in_logs(session, graph, renames)
+            rename_in_readers(session, project, graph, renames)
         for names in (renames.tables, *renames.columns.values()):
             for new, old in names.items():
                 listener.say(f"{graph.topic.name}: renamed {old} to {new}.")

@@ -24,7 +24,7 @@ def followed(topic: Topic, name: str) -> Iterator[Watch]:
     for other, columns in (table.refined.follows if table.refined else {}).items():
         place = ("tables", name, "refined", "follows", other)
         if other not in topic.tables:
-            hint = suggestion(other, topic.tables) or " 'follows' names tables of the same topic."
+            hint = f"{suggestion(other, topic.tables)} 'follows' names tables of the same topic."
             raise OptionError(f"this topic has no table '{other}'.{hint}", *place)
         key = topic.tables[other].key
         # A reference says which columns make up the key, also where its `as` column is named.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kms_pipeline.quality.statistics import PREFIX, parse_key
+from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import Relations, quote
 from kms_pipeline.spec.workflows import Graph, Workflow, digest
 from kms_pipeline.sql.catalog import stored_columns
@@ -120,3 +121,17 @@ def _renamed_metrics(session: Session, stage: Workflow, old: str, new: str) -> d
 def _fingerprint_with(workflow: Workflow, names: Mapping[str, str]) -> str:
     text = json.dumps(workflow.traits.shape(workflow), default=str, ensure_ascii=False)
     return digest(json.loads(re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)))
+
+
+def rename_in_readers(session: Session, project: Project, renamed: Graph, renames: Renames) -> None:
+    """The same for the other topics whose references or SQL name these tables."""
+    own = renamed.topic.name
+    paths = {f"{own}/{new}": f"{own}/{old}" for new, old in renames.tables.items()}
+    former = {new: old for names in (renames.tables, *renames.columns.values()) for new, old in names.items()}
+    for graph in (graph for graph in project.graphs.values() if own in graph.topic.after):
+        for name, shape in logs.read_shapes(session, graph.topic.name).items() if paths else ():
+            if name in graph.topic.tables:
+                session.run(storing_shape(graph[f"stage/{name}"], _renamed_shape(shape, name, Renames(paths))))
+        for workflow in graph.values():
+            for names in (renames.tables, former):
+                logs.replace_fingerprint(session, workflow, _fingerprint_with(workflow, names))
