@@ -220,6 +220,15 @@ def loaded(report):
     return report
 
 
+def differences(found, expected):
+    """Of two states, by table: a few rows that only the first has, and a few that only the second has."""
+    return {
+        name: [sorted(set(one) - set(other))[:3] for one, other in (both, both[::-1])]
+        for name in found | expected
+        if (both := (found.get(name, ()), expected.get(name, ())))[0] != both[1]
+    }
+
+
 def problem(report, workflow, number):
     """The message of the step that did not load."""
     [message] = [o.message for o in report.problems if (o.workflow.name, o.day) == (workflow, day(number))]

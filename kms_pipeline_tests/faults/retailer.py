@@ -9,7 +9,7 @@ import shutil
 from datetime import datetime, time, timedelta
 
 from kms_pipeline_tests.erasure.people import erase, places_of
-from kms_pipeline_tests.feed import Feed, day, loaded
+from kms_pipeline_tests.feed import Feed, day, differences, loaded
 
 PERIODS = {
     "t": [day(number) for number in range(1, 10)],
@@ -246,12 +246,7 @@ class Retailer:
             found, expected = self._state(self.feed), self._state(clean)
         finally:
             clean.close()
-        differences = {
-            name: (sorted(set(rows) - set(expected[name]))[:3], sorted(set(expected[name]) - set(rows))[:3])
-            for name, rows in found.items()
-            if rows != expected[name]
-        }
-        assert not differences, differences
+        assert not (different := differences(found, expected)), different
         assert all(found[name] for name in found if name != "findings")
         for customer in self.erased:
             assert places_of(self.feed, name_of(customer)) == []
