@@ -131,7 +131,9 @@ def rename_in_readers(session: Session, project: Project, renamed: Graph, rename
     for graph in (graph for graph in project.graphs.values() if own in graph.topic.after):
         for name, shape in logs.read_shapes(session, graph.topic.name).items() if paths else ():
             if name in graph.topic.tables:
-                session.run(storing_shape(graph[f"stage/{name}"], _renamed_shape(shape, name, Renames(paths))))
+                session.run(
+                    storing_shape(graph[f"stage/{name}"], _renamed_shape(shape, name, Renames(paths)))
+                )
         for workflow in graph.values():
             for names in (renames.tables, former):
                 logs.replace_fingerprint(session, workflow, _fingerprint_with(workflow, names))

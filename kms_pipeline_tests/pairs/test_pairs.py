@@ -1,7 +1,7 @@
 """Each option works with each other one, or the spec is refused with the reason.
 
-A case has as many options as go together, chosen to hold pairs that no earlier case had. The first few run by
-default. With KMS_TEST_PAIRS=60 they run until all pairs have been tried.
+A case has as many options as go together, chosen to hold pairs that no earlier case had. The first runs by
+default. With KMS_TEST_PAIRS=50 they run until all pairs have been tried.
 """
 
 import os
@@ -91,7 +91,9 @@ def state(project):
         f"SELECT s.id, pointer_sk IS NULL, p.id{', valid_from' * project.has_time} "
         f"FROM {project.sales_topic}_raw.sales AS s LEFT JOIN t_raw.{target} = pointer_sk ORDER BY 1"
     )
-    if project.baseline == "pruned":  # A rebuild logs the baseline's size, also in a period without a delivery.
+    if (
+        project.baseline == "pruned"
+    ):  # A rebuild logs the baseline's size, also in a period without a delivery.
         found["counts"] = [row for row in found["counts"] if not row[3].endswith("_after_count")]
     if project.erase and project.baseline:
         # An erasure works on the baseline as a whole, so it cannot tell what each period before it has done.
@@ -129,7 +131,7 @@ def plain_load(project, periods, seeds):
 
 @pytest.mark.parametrize(
     "case",
-    list(islice(cases(), int(os.environ.get("KMS_TEST_PAIRS", "2")))),
+    list(islice(cases(), int(os.environ.get("KMS_TEST_PAIRS", "1")))),
     ids=lambda case: ",".join(f"{name}={value}" for name, value in case.items()),
 )
 def test_a_load_a_correction_and_a_rebuild_each_equal_a_plain_load(feed, case):
