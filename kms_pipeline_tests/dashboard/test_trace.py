@@ -30,5 +30,6 @@ def test_the_view_shows_each_delivery_that_named_a_key(feed, visit):
     assert first == f"{day(1)} a_{day(1)}.csv 3 inserted id: 9007199254740993 name: <b>Bo</b>"
     assert second == f"{day(2)} a_{day(2)}.csv 2 updated name: <b>Bo</b> → Bob"
     assert "9007199254740993" not in page.url
+    assert page.locator(".traced .scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
     assert visitor.barriers() == []
     assert page.request.post(f"{visitor.address}trace", data="table=t/a&key=1").status == 400

@@ -31,7 +31,7 @@ function traceAnswer({ path, key, pending, error, events, notes }) {
   const rows = events.map((event) =>
     [event.data_date, h("span", { title: event.path }, event.file), event.line, event.outcome, traceChanges(event)]);
   return card(`${path}, key ${key}`, notes.map((note) => h("p", {}, note)), rows.length
-    ? table(["Period", "File", ">Line", "Outcome", "Reason and changes"], rows)
+    ? h("div.traced", {}, table(["Period", "File", ">Line", "Outcome", "Reason and changes"], rows))
     : nothing("No delivery in the archive names this key."));
 }
 
