@@ -4,7 +4,6 @@ The load runs in a thread of its own and a few periods ahead of Dagster. So the 
 while Dagster is imported and while it records events, which is most of what Dagster costs.
 """
 
-import gc
 import sys
 import threading
 import uuid
@@ -18,6 +17,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from kms_pipeline.cli.imports import lasting_objects
 from kms_pipeline.cli.words import harmless
 from kms_pipeline.planning.request import Report, Request
 from kms_pipeline.planning.series import Series
@@ -78,12 +78,9 @@ def show_in_dagster(warehouse: Warehouse, graphs: Sequence[Graph]) -> None:
 
 
 def _launcher(warehouse: Warehouse) -> "Launcher":
-    # Dagster's import makes many objects that stay, so collecting among them is time lost, at exit too.
-    gc.disable()
-    from kms_pipeline.defs.launch import Launcher
+    with lasting_objects():
+        from kms_pipeline.defs.launch import Launcher
 
-    gc.freeze()
-    gc.enable()
     return Launcher(warehouse)
 
 

@@ -12,6 +12,7 @@ from kms_pipeline.cli.arguments import (
     read_periods,
     read_until,
 )
+from kms_pipeline.cli.imports import lasting_objects
 from kms_pipeline.cli.words import path_of
 from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.topic import Topic
@@ -50,9 +51,10 @@ def run(
     project: ProjectOption = None,
 ) -> None:
     """Run all that is due, or the days that you name, as Dagster runs."""
-    from kms_pipeline.cli import runs
-    from kms_pipeline.planning.request import Request, choose_workflows, steps_of
-    from kms_pipeline.spec.project import load_project
+    with lasting_objects():
+        from kms_pipeline.cli import runs
+        from kms_pipeline.planning.request import Request, choose_workflows, steps_of
+        from kms_pipeline.spec.project import load_project
 
     loaded = load_project(project)
     graphs = loaded.select(topics)

@@ -36,7 +36,7 @@ def _needs(
             yield workflow, prior
         if not log[workflow, day].loaded:
             earlier = graph.values() if topic.prior_day == "topic" and not filling_in else [workflow]
-            yield from ((other, prior) for other in earlier if not log[other, prior].loaded)
+            yield from log.not_loaded(earlier, prior)
     for name in topic.after:
         periods = graphs[name].topic.calendar.between(*awaited(topic, graphs[name].topic, day))
         yield from (

@@ -35,6 +35,7 @@ from kms_pipeline.spec.options import (
     parse_seconds,
 )
 from kms_pipeline.spec.quality import Anomalies, TopicRule, refuse_reject
+from kms_pipeline.spec.reference import Reference
 from kms_pipeline.spec.table import Table
 
 ONE_DAY = timedelta(days=1)
@@ -174,7 +175,7 @@ class Topic(Options):
                 )
         return remarks
 
-    @property
+    @cached_property
     def has_former_names(self) -> bool:
         return any(table.was or any(c.was for c in table.columns.values()) for table in self.tables.values())
 
@@ -201,16 +202,18 @@ class Topic(Options):
         source = table.source or self.source
         return source if isinstance(source, HubSource) else None
 
+    @cached_property
+    def all_references(self) -> list[tuple[str, Reference]]:
+        """Each with the name of the table that has it."""
+        return [(name, one) for name, table in self.tables.items() for one in table.references.values()]
+
     def is_referenced(self, table: str) -> bool:
-        return any(r.table == table for other in self.tables.values() for r in other.references.values())
+        return any(one.table == table for _, one in self.all_references)
 
     def embryo_makers(self, table: str) -> list[str]:
         """The tables whose raw workflow may add embryos to this one."""
-        return [
-            name
-            for name, other in self.tables.items()
-            if any(r.table == table and r.unknown == "embryo" for r in other.references.values())
-        ]
+        makers = (name for name, one in self.all_references if one.table == table and one.unknown == "embryo")
+        return list(dict.fromkeys(makers))
 
     @field_validator("start", "end")
     @classmethod

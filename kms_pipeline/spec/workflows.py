@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
@@ -203,6 +203,9 @@ class Graph(Mapping[str, Workflow]):
 
     def __len__(self) -> int:
         return len(self._workflows)
+
+    def values(self) -> ValuesView[Workflow]:
+        return self._workflows.values()  # Mapping's own would look up each name.
 
     @cached_property
     def fingerprint(self) -> str:

@@ -14,6 +14,7 @@ from kms_pipeline.state.versions import InputVersion, SourceState
 
 Status = Literal["success", "skipped", "stale", "failed", "running", "rewound"]
 Step = tuple[Workflow, date]
+_LOADED = ("success", "skipped", "stale")
 
 # The conditions that pick one workflow's or one step's rows in any log table, for the values of `step_values`.
 THIS_WORKFLOW = "topic = :topic AND workflow = :workflow"
@@ -56,7 +57,7 @@ class Entry:
     @property
     def loaded(self) -> bool:
         """Its work is in the warehouse."""
-        return self.status in ("success", "skipped", "stale")
+        return self.status in _LOADED
 
     @property
     def fresh(self) -> bool:
@@ -87,6 +88,15 @@ class Log:
         if entry := self.entries.get(step):
             return entry
         return Entry("success") if step[1] < self.done_before.get(step[0], date.min) else NEVER_RUN
+
+    def not_loaded(self, workflows: Iterable[Workflow], day: date) -> list[Step]:
+        """Each step of a topic asks this about all the others, so it makes no call for one that has an entry."""
+        get = self.entries.get
+        return [
+            (workflow, day)
+            for workflow in workflows
+            if (get((workflow, day)) or self[workflow, day]).status not in _LOADED
+        ]
 
     def copy(self) -> "Log":
         return Log(dict(self.entries), self.done_before)

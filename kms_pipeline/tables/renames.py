@@ -29,7 +29,9 @@ class Renames:
 def pending_renames(session: Session, graph: Graph) -> Renames:
     """It changes nothing. A `was` whose former name is gone from the warehouse has done its work."""
     topic, found = graph.topic, Renames()
-    shapes: Mapping[str, Any] = logs.read_shapes(session, topic.name) if topic.has_former_names else {}
+    if not topic.has_former_names:
+        return found
+    shapes: Mapping[str, Any] = logs.read_shapes(session, topic.name)
     for name, table in topic.tables.items():
         old = table.was if table.was and name not in shapes and table.was in shapes else name
         known = shapes[old]["columns"] if old in shapes else {}
