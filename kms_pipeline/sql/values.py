@@ -9,10 +9,12 @@ import re
 from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Decimal
+from functools import lru_cache
 
 BINARY_HEADER, BINARY_TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 """What stands around the rows in COPY's binary format."""
 
+_SHORT = 10_000  # characters
 _TOKEN = re.compile(
     r"""
       (?<![\w$])[eE]'(?:[^'\\]+|\\.|'')*+'
@@ -28,7 +30,23 @@ _TOKEN = re.compile(
 
 def bind(sql: str, replacements: Mapping[str, str]) -> str:
     """Replaces each `:name` that is given with its text."""
-    return _TOKEN.sub(lambda token: replacements.get(token["name"], token[0]), sql)
+    pieces = list((_recent_pieces if len(sql) < _SHORT else _pieces)(sql))
+    pieces[1::2] = [replacements.get(name, f":{name}") for name in pieces[1::2]]
+    return "".join(pieces)
+
+
+def _pieces(sql: str) -> tuple[str, ...]:
+    """Text and names in turn."""
+    pieces, start = [], 0
+    for token in _TOKEN.finditer(sql):
+        if token["name"]:
+            pieces += [sql[start : token.start()], token["name"]]
+            start = token.end()
+    return (*pieces, sql[start:])
+
+
+# A small period has some hundred statements, most of them the same as the period before.
+_recent_pieces = lru_cache(maxsize=512)(_pieces)
 
 
 def enclosed(sql: str) -> str:
