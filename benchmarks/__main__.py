@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import erasure, fixed_costs, formats, idle_hours, measures, profiling, snapshots, star
+from benchmarks import citus, erasure, fixed_costs, formats, idle_hours, measures, profiling, snapshots, star
 from benchmarks.bench import Bench, query
 
 MEASURES = {
@@ -26,6 +26,8 @@ MEASURES = {
         star.back_dated,
         profiling.profiling,
         erasure.erased_keys,
+        citus.portable_form,
+        citus.citus,
     )
 }
 

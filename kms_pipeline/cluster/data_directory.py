@@ -83,7 +83,7 @@ def create(data: Path, programs: Path, account: Account, settings: Mapping[str, 
             if not failure or "locale" not in failure.partition("error:")[2]:
                 break
         if not failure:
-            lines = "".join(f"{name} = '{value}'\n" for name, value in {**_tuning(), **settings}.items())
+            lines = "".join(f"{name} = '{value}'\n" for name, value in {**tuning(), **settings}.items())
             _write(draft / "postgresql.conf", lines, mode="a")
             _write(draft / "pg_hba.conf", _ACCESS, mode="w")
             alone = ["--single", "-D", path, "-c", "exit_on_error=on", "postgres"]
@@ -104,7 +104,7 @@ def _write(path: Path, text: str, mode: str) -> None:
         os.fsync(file.fileno())
 
 
-def _tuning() -> dict[str, str]:
+def tuning() -> dict[str, str]:
     """For bulk loads on a machine that does other work too. Commits stay durable."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // _MB
     settings = {

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
+from typing import Any
 
 from kms_pipeline.erasure.values import Values
 from kms_pipeline.parse.keys import Key
@@ -10,7 +11,8 @@ from kms_pipeline.spec.links import Link
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import Relation, Relations, listed, quote
 from kms_pipeline.spec.workflows import Workflow
-from kms_pipeline.sql.catalog import Columns, scratch_table, stored_columns
+from kms_pipeline.sql import citus
+from kms_pipeline.sql.catalog import Columns, stored_columns
 from kms_pipeline.sql.layouts import IS_REAL, Tracked, load_columns, main_table, period_column
 from kms_pipeline.sql.session import Session
 from kms_pipeline.sql.values import literal
@@ -18,6 +20,8 @@ from kms_pipeline.state.baselines import read_baselines
 from kms_pipeline.state.erasures import count_as_deleted, is_counted_since, name_of
 from kms_pipeline.state.shapes import forgetting_staged
 from kms_pipeline.tables.erased import is_among, target_of
+from kms_pipeline.tables.form import form_of, is_portable
+from kms_pipeline.tables.form_portable import drop_scratch_tables
 from kms_pipeline.tables.user_objects import take_out
 
 Sought = Sequence[tuple[tuple[str, ...], list[Key]]]
@@ -68,14 +72,14 @@ class TableRows:
             )
         return +counts
 
-    def select(self, names: Sequence[str]) -> set[tuple[str | None, ...]]:
+    def select(self, names: Sequence[str], *, real: bool = True) -> set[tuple[str | None, ...]]:
         """These columns of the sought rows, as text, from wherever the table has them all."""
         return {
             row
             for relation, columns in self.relations()
             if names and set(names) <= columns.keys()
             for row in self._session.rows(
-                f"SELECT DISTINCT {texts_of(names)} FROM {relation} AS _t WHERE {self.condition(columns)}"
+                f"SELECT DISTINCT {texts_of(names)} FROM {relation} AS _t WHERE {self.condition(columns, real=real)}"
             )
         }
 
@@ -107,6 +111,8 @@ class TableRows:
     def delete(self) -> None:
         """Inside a transaction. A key that other rows go on referencing keeps its number, and gets a placeholder."""
         session, names = self._session, self._names
+        if self._stage.is_distributed:
+            citus.use_one_connection_per_worker(session)
         placeholders = [self._placeholders(main_table(layer)) for layer in self._layers]
         for layer in self._layers:
             self._book(layer)
@@ -118,20 +124,40 @@ class TableRows:
         if columns := stored_columns(session, names.surrogates):
             take_out(session, names.surrogates, f"{self.condition(columns)} AND NOT {self._is_referenced()}")
         session.run(forgetting_staged(self._stage))
+        if is_portable(self._stage):
+            drop_scratch_tables(session)
 
     def _is_referenced(self) -> str:
         """The condition that rows which stay make an embryo of the key of a row `_t`."""
-        tests = []
+        referring = []
         for link in links_to(self._project, self._stage):
             names = Relations(link.topic.name, link.table)
-            match = " AND ".join(f"_r.{quote(own)} = _t.{quote(key)}" for key, own in link.pairs.items())
             if (link.options.unknown, link.options.on_erase) == ("embryo", "keep"):
-                tests += [
-                    f"EXISTS (SELECT FROM {relation} AS _r WHERE {match})"
+                referring += [
+                    (relation, link.pairs)
                     for relation in (names.raw, names.images("raw"), names.history)
                     if set(link.pairs.values()) <= stored_columns(self._session, relation).keys()
                 ]
+        if referring and is_portable(self._stage):
+            return self._is_named_in(referring)
+        tests = []
+        for relation, pairs in referring:
+            match = " AND ".join(f"_r.{quote(own)} = _t.{quote(key)}" for key, own in pairs.items())
+            tests.append(f"EXISTS (SELECT FROM {relation} AS _r WHERE {match})")
         return f"({' OR '.join(tests) or 'false'})"
+
+    def _is_named_in(self, referring: list[tuple[Relation, dict[str, str]]]) -> str:
+        """The same as a list of keys, since a statement on a copied table cannot look into shards."""
+        types = {name: self._table.columns[name].type.sql for name in self._table.key}
+        sought: list[Any] = list(self.select(self._table.key, real=False))
+        named: set[Any] = set()
+        for relation, pairs in referring if sought else ():
+            own = {pairs[name]: type_ for name, type_ in types.items()}
+            query = (
+                f"SELECT DISTINCT {texts_of(own)} FROM {relation} AS _t WHERE {is_among(own, sought, '_t')}"
+            )
+            named.update(self._session.rows(query))
+        return f"({is_among(types, list(named), '_t')})"
 
     def _placeholders(self, table: Tracked) -> str | None:
         """Sets them aside, and returns the statement that adds them. Each dates from its key's first row."""
@@ -144,8 +170,8 @@ class TableRows:
             for name, column in options.columns.items()
             if name not in kept and columns.get(name) == column.type.sql
         }
-        held = scratch_table(
-            session, f"placeholders_{table.relation.schema[-3:]}", {n: columns[n] for n in kept}
+        held = form_of(session, self._stage).single_scratch(
+            f"placeholders_{table.relation.schema[-3:]}", {n: columns[n] for n in kept}
         )
         rows = " UNION ALL ".join(
             f"SELECT {listed(kept)} FROM {relation} AS _t WHERE {self.condition(columns, real=False)}"
@@ -173,13 +199,10 @@ class TableRows:
         first = read_baselines(session, [layer]).get(layer)
         if first and is_counted_since(session, layer, first):
             older = f"{sought} AND {period} < :period"
-            images = (
-                f"SELECT count(*) FROM {table.images} {older} AND _changed_on >= :period" if table.key else 0
-            )
-            rows = session.value(
-                f"SELECT count(*) + ({images}) FROM {table.relation} {older}",
-                **layer.topic.calendar.parameters(first),
-            )
+            places = [f"{table.relation} {older}"]
+            places += [f"{table.images} {older} AND _changed_on >= :period"] * bool(table.key)
+            parameters = layer.topic.calendar.parameters(first)
+            rows = sum(session.value(f"SELECT count(*) FROM {place}", **parameters) for place in places)
             count_as_deleted(session, layer, first, rows)
 
 

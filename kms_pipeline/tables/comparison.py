@@ -20,7 +20,8 @@ class Comparison:
         self._session, self._tables = session, [table for table in tables if table.columns]
         self._type = next((period_type(workflow.topic) for workflow in first_days), "date")
         columns = {"workflow": "integer", "day": self._type, "key": "bigint", "value": "bigint"}
-        shared = scratch_table(session, "written", columns)
+        is_shared = not all(table.form.is_portable for table in self._tables)
+        shared = scratch_table(session, "written", columns) if is_shared else None
         self._before = [
             _own_scratch(table, columns) if table.form.is_portable else shared for table in self._tables
         ]

@@ -15,7 +15,7 @@ def give_numbers(
 ) -> None:
     """`rows` has each key once. `is_copied` says that the map is whole on each node, even if the writer is not."""
     new = f"FROM {rows} AS _s WHERE NOT EXISTS (SELECT FROM {numbers} AS _m WHERE {joined(key, '_m', '_s')})"
-    if not writer.form.is_portable:
+    if not writer.form.is_portable and not is_copied:
         writer.run(f"INSERT INTO {numbers} ({listed(key)}) SELECT {listed(key)} {new} ORDER BY {listed(key)}")
     elif writer.form.shard_column and not is_copied:
         _give_in_buckets(writer, numbers, key, new)

@@ -219,8 +219,9 @@ class TakeOver:
             )
             if self._session.rows(
                 f"""
-                SELECT FROM {rows} AS _s JOIN {numbers} AS _m ON {joined(key, "_m", "_s")} WHERE _sk <> {quote(column)}
-                UNION ALL SELECT FROM {numbers} GROUP BY _sk HAVING count(*) > 1 LIMIT 1
+                SELECT _sk FROM {rows} AS _s JOIN {numbers} AS _m ON {joined(key, "_m", "_s")}
+                WHERE _sk <> {quote(column)}
+                UNION ALL SELECT _sk FROM {numbers} GROUP BY _sk HAVING count(*) > 1 LIMIT 1
                 """
             ):
                 raise KmsError(

@@ -74,6 +74,15 @@ class Node:
     def is_running(self):
         return self._process is not None and self._process.poll() is None
 
+    def cpu_seconds(self):
+        """Of all its processes so far, also of those that have ended."""
+        server = psutil.Process(self._process.pid)
+        seconds = sum(server.cpu_times()[:4])
+        for child in server.children():
+            with suppress(psutil.NoSuchProcess):
+                seconds += sum(child.cpu_times()[:2])
+        return seconds
+
     def kill(self):
         """As a power cut does: no process of the server gets to say goodbye."""
         if not self.is_running:

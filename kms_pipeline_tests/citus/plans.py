@@ -2,6 +2,8 @@
 
 import re
 
+from sqlalchemy import make_url
+
 from kms_pipeline.sql.session import Session
 
 _STATEMENT = re.compile(r"(?:'[^']*'|--[^\n]*|[^;])+")
@@ -11,18 +13,24 @@ _PLANNED = re.compile(
 _COPY_OUT = re.compile(r"COPY \((.*)\) TO STDOUT.*", re.DOTALL)
 _PLACING = re.compile(r"SELECT (create_|undistribute_|truncate_|setval)")
 _SHARDED = """
-    SELECT format('"%s"."%s"', relnamespace::regnamespace, relname), column_to_column_name(logicalrelid, partkey)
+    SELECT format('%s.%s', relnamespace::regnamespace, relname), column_to_column_name(logicalrelid, partkey)
     FROM pg_dist_partition JOIN pg_class ON oid = logicalrelid WHERE partmethod = 'h'
 """
 
 
 class Plans:
-    def __init__(self, monkeypatch):
+    def __init__(self, monkeypatch, url):
         self.on_workers, self.pulling = [], []
         """The statements that ran on several shards, and those of them that sent rows back."""
-        self._rows = Session.rows
+        self._rows, self._port, self._seen = Session.rows, make_url(url).port, set()
         for name in ("run", "rows", "records", "copy"):
             monkeypatch.setattr(Session, name, self._reading(getattr(Session, name)))
+
+    def check(self):
+        """Rejects and findings are logs, which the coordinator keeps."""
+        pulling = [sql for sql in self.pulling if not sql.endswith(" AS found")]
+        assert not pulling, "\n".join(pulling)
+        assert any(sql.startswith("UPDATE") for sql in self.on_workers)
 
     def _reading(self, method):
         def read_first(session, sql, /, *arguments, **values):
@@ -33,8 +41,12 @@ class Plans:
         return read_first
 
     def _read(self, session, statement, values):
-        sharded = dict(self._rows(session, _SHARDED))
-        if not any(name in statement for name in sharded) or _PLACING.match(statement):
+        if statement in self._seen or session.connection.engine.url.port != self._port:
+            return
+        self._seen.add(statement)
+        names = set(re.findall(r"[\w$]+\.[\w$]+", statement.replace('"', "")))
+        columns = {column for name, column in self._rows(session, _SHARDED) if name in names}
+        if not columns or _PLACING.match(statement):
             return
         with session.transaction(keep=False):
             # To explain a part that reads a copied table, the coordinator must not connect to itself.
@@ -42,7 +54,7 @@ class Plans:
             [([plan],)] = self._rows(session, f"{explain} {statement}", **values)
         if jobs := list(_jobs(plan)):
             self.on_workers.append(text := " ".join(statement.split()))
-            if any(not stays and _returns_rows(remote, set(sharded.values())) for remote, stays in jobs):
+            if any(not stays and _returns_rows(remote, columns) for remote, stays in jobs):
                 self.pulling.append(text)
 
 

@@ -41,14 +41,16 @@ left join lateral (
         min(ends.start) as start,
         min(ends.destination) as destination,
         bool_or(origin.country <> target.country) as is_international
-    from generate_series(1, cardinality(pieces) - 1) as cut
-    cross join lateral (
+    from (
         select
+            cut,
             array_to_string(pieces[1 : cut], ' - ') as start,
             array_to_string(pieces[cut + 1 : cardinality(pieces)], ' - ') as destination
+        from generate_series(1, cardinality(pieces) - 1) as cut
     ) as ends
     left join kms_raw.stations as origin on origin.name = ends.start
     left join kms_raw.stations as target on target.name = ends.destination
+    left join kms_raw.stations as whole on whole.name = route.stops
     -- Only a listed name may span several pieces.
     where (origin.name is not null or cut = 1)
       and (target.name is not null or cut = cardinality(pieces) - 1)
@@ -56,6 +58,6 @@ left join lateral (
       and (route.names_fare or origin.name is not null or target.name is not null)
       -- Nor is one station alone.
       and '' not in (ends.start, ends.destination)
-      and not exists (select from kms_raw.stations where name = route.stops)
+      and whole.name is null
     having count(*) = 1
 ) as journey on true
