@@ -50,6 +50,7 @@ def test_a_dead_address_does_not_make_the_other_get_the_digest_again(feed, mail,
     with_rejects(feed, mail.url + second)
     night(feed)
     [line] = night(feed)
+    assert len(mail.messages) == 1
     assert line.startswith("t: address 2 of channel 1 of 'notify' (mailto) cannot be reached, or refused")
     feed.settings(f"notify: {[mail.url]}")
     assert night(feed) == []

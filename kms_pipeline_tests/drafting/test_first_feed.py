@@ -311,6 +311,19 @@ def test_preview_finds_the_period_in_the_name_or_takes_it(preview):
     assert preview("--day", "2023-Q2").endswith(",2023-04-01\n")
 
 
+def test_preview_escapes_rows_and_rejects_on_a_terminal(kms, tmp_path, monkeypatch):
+    (tmp_path / "topics" / "t.yaml").write_text(
+        "{topic: t, start: 2022-01-01, tables: {a: {file: a.csv, columns: {t: text, n: integer}}}}"
+    )
+    (tmp_path / "a.csv").write_text("t,n\n\x1b[2J,1\nb,\x1b[1A\n")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    _, rows, rejects = kms("preview", "t/a", "a.csv")
+    assert "\n\\x1b[2J,1" in rows
+    assert "[1A" in rejects
+    assert "\x1b[1A" not in rejects
+
+
 def test_preview_is_exact_in_a_pipe_and_harmless_on_a_terminal_or_for_a_spreadsheet(preview, monkeypatch):
     assert "\n\x1b[2J\x9b,1,2022-07-01\n=1+1,-2," in preview()
     assert "\n'=1+1,-2," in preview("--for-spreadsheet")
