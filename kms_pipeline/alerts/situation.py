@@ -33,7 +33,7 @@ from kms_pipeline.state.topics import paused_topics
 
 _MOST_NAMED = 12
 _CORRECTION_FAILED = "a correction failed, and the day stays as it was loaded: "
-_LOST = ", because it has only lost parts"
+_LOST = ", because the only change is that some of its files are gone"
 RESENT = "the delivery has changed since it was loaded. The new one is archived, and not loaded"
 
 

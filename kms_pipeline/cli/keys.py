@@ -70,7 +70,7 @@ def erase(
     ],
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Really do it.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list where the keys stand.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list where the keys occur.")] = False,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -134,7 +134,7 @@ def _print_erasure(erased: "Erased", what: str, *, dry_run: bool) -> None:
             tell(problem, "red", err=True)
         tell(
             "The erasure has not finished: the rows are gone, but what was derived from them could not be loaded "
-            "again. Fix this, for example with 'kms rebuild --accept', and run the same command again.",
+            "again. Fix this, for example with 'kms rebuild TOPIC --yes --accept', and repeat the erasure.",
             err=True,
         )
     else:

@@ -44,9 +44,9 @@ def run(
     full: Annotated[bool, _flag("--full", "The file holds all rows: delete the keys that it lacks.")] = False,
     force: Annotated[bool, _flag("--force", "Load again what is unchanged.")] = False,
     accept: Annotated[
-        bool, _flag("--accept", "Load these days although they pass a limit or break an 'error' rule.")
+        bool, _flag("--accept", "Load these days although they exceed a limit or break an 'error' rule.")
     ] = False,
-    refetch: Annotated[bool, _flag("--refetch", "Ask a query again.")] = False,
+    refetch: Annotated[bool, _flag("--refetch", "Run a 'query' or 'fetch' again.")] = False,
     dry_run: Annotated[bool, _flag("--dry-run", "List what would be touched, and stop.")] = False,
     project: ProjectOption = None,
 ) -> None:
@@ -147,7 +147,7 @@ def rebuild(
     target: Annotated[str, typer.Argument(metavar="TOPIC[/TABLE]")],
     yes: Yes = False,
     accept: Annotated[
-        bool, _flag("--accept", "Go ahead although days pass a limit, or rows would be lost.")
+        bool, _flag("--accept", "Go ahead although days exceed a limit, or rows would be lost.")
     ] = False,
     project: ProjectOption = None,
 ) -> None:

@@ -147,7 +147,7 @@ def erase_in_archive(
 
 def _foreseen(file: ArchivedFile) -> Cleared:
     if file.stage.table.convert and not file.part.is_pulled:
-        return Cleared("left", "'convert' cannot be turned around") if file.used_by else Cleared("removed")
+        return Cleared("left", "'convert' has no reverse") if file.used_by else Cleared("removed")
     return Cleared("rewritten")
 
 
@@ -198,7 +198,7 @@ def out_of_reach(project: Project, findings: Findings) -> Iterator[str]:
     for stage, table in findings.tables.items():
         path = f"{stage.topic.name}/{stage.subtopic}"
         if broken := sum(len(found.without_key) for found in table.files.values()):
-            yield f"{broken:,} broken record(s) of {path} cannot be told to be anybody's. See: kms rejects {path}"
+            yield f"{broken:,} broken record(s) of {path} have no readable key, and may be this person's. See: kms rejects {path}"
         for link in links_to(project, stage):
             if link.options.on_erase == "keep":
                 yield (

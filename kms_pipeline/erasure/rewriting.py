@@ -60,14 +60,14 @@ def rewrite(archive: Archive, file: ArchivedFile, sought: KeyFilter, read_as: Ar
         if not cut.sought:
             return None
         if file.stage.table.convert and not file.part.is_pulled:
-            raise CannotRewrite("'convert' cannot be turned around, so the file cannot be written again")
+            raise CannotRewrite("the file goes through 'convert', so it cannot be rewritten")
         before = cut if is_own else _summary(file, path, old)
         for options, after in _results(file, read_as, path, draft, old, cut):
             if after.digest == before.digest and (is_own or _reads_as(read_as, draft, options, cut)):
                 archive.rewrite(file.part, draft, _described(options, before, after, draft.stat().st_size))
                 return draft.stat().st_size
     raise CannotRewrite(
-        "the other rows would not read as before without them"
+        "removing the rows would change how the other rows are parsed"
         if is_own
         else f"this table's rows are in the same records. Give its reference to {read_as.stage.subtopic} "
         "'on_erase: delete', or erase these rows too"

@@ -32,7 +32,7 @@ def baseline_error(graph: Graph, baselines: Baselines, workflow: Workflow, day: 
     path = f"{graph.topic.name}/{workflow.subtopic}"
     if lacks_baseline(graph, baselines, workflow):
         return KmsError(
-            f"it has yet to derive the rows that raw has from before. Run: kms rebuild {path} --yes"
+            f"it lacks the rows of raw's baseline. Run: kms rebuild {path} --yes"
         )
     first = baseline_of(graph, baselines, workflow)
     if first and day < first:

@@ -74,7 +74,7 @@ def _decide(facts: Facts, action: Action) -> Decision:
     # New bytes are staged even for a period that is too old, so that a rebuild finds them.
     if is_stage and not (refusal and entry.loaded and action.version == entry.version):
         return Run(action)
-    return _refused(action, refusal or TransientError("its correction could not start"))
+    return _refused(action, refusal or TransientError("its correction could not start. Run it again"))
 
 
 def _refused(action: Action, error: KmsError) -> Blocked:

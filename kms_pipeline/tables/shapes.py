@@ -282,7 +282,7 @@ def _incompatible(old: Shape, new: Shape) -> list[str]:
             if before != now and name in old.columns and name in new.columns:
                 change = "has changed" if before and now else "is new" if now else "is gone"
                 problems.append(
-                    f"'references' on '{name}' {change}, and the stored rows were loaded otherwise"
+                    f"'references' on '{name}' {change}, and the stored rows were loaded under the earlier setting"
                 )
     problems += [
         f"the new column '{name}' needs a value in the stored rows"

@@ -81,7 +81,9 @@ def test_a_day_its_checks_a_re_execution_and_a_backfill_of_ten_days(
     assert feed.value("SELECT count(*) FROM etl.run_log") == 3
 
     materialize(page, dev.url, f"[{day(2)}...{day(11)}]", "Launch backfill")
-    for count in range(4, 14):
+    ended(4)
+    page.goto("about:blank")  # Drawing the UI's spinners takes as much processor time as the runs.
+    for count in range(5, 14):
         ended(count)
     assert [run.status for run in site.runs()[3:]] == [Status.SUCCESS] * 10
     assert site.green("refined/orders") == list(range(1, 12))
