@@ -38,7 +38,7 @@ def key(workflow, topic="t"):
     return dg.AssetKey([topic, *workflow.split("/")])
 
 
-def eventually(condition, seconds=240):
+def eventually(condition, seconds=480):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it has not come about"

@@ -48,7 +48,6 @@ def materialize(page, url, partitions, button):
     dialog.get_by_role("button", name=button).click()
 
 
-@pytest.mark.timeout(1200)  # Each of its 13 runs starts a process that imports Dagster.
 def test_a_day_its_checks_a_re_execution_and_a_backfill_of_ten_days(
     feed, site, dev, browser_page, clean_load
 ):

@@ -60,7 +60,6 @@ def accept_in_the_launchpad(page, url, partition):
     page.get_by_role("dialog").get_by_role("button", name="Materialize").click()
 
 
-@pytest.mark.timeout(1200)
 def test_from_the_dashboard_to_a_failed_run_then_accept_a_backfill_across_a_gap_and_a_rewind(
     feed, site, up, browser_page
 ):
