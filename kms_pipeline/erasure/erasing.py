@@ -198,7 +198,10 @@ def out_of_reach(project: Project, findings: Findings) -> Iterator[str]:
     for stage, table in findings.tables.items():
         path = f"{stage.topic.name}/{stage.subtopic}"
         if broken := sum(len(found.without_key) for found in table.files.values()):
-            yield f"{broken:,} broken record(s) of {path} have no readable key, and may be this person's. See: kms rejects {path}"
+            yield (
+                f"{broken:,} broken record(s) of {path} have no readable key, and may be this person's. "
+                f"See: kms rejects {path}"
+            )
         for link in links_to(project, stage):
             if link.options.on_erase == "keep":
                 yield (

@@ -31,9 +31,7 @@ def baseline_error(graph: Graph, baselines: Baselines, workflow: Workflow, day: 
     """Why a step cannot run, if the reason is a baseline."""
     path = f"{graph.topic.name}/{workflow.subtopic}"
     if lacks_baseline(graph, baselines, workflow):
-        return KmsError(
-            f"it lacks the rows of raw's baseline. Run: kms rebuild {path} --yes"
-        )
+        return KmsError(f"it lacks the rows of raw's baseline. Run: kms rebuild {path} --yes")
     first = baseline_of(graph, baselines, workflow)
     if first and day < first:
         return KmsError(
