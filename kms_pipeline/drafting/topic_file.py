@@ -90,11 +90,12 @@ def _topic(name: str, draft: Draft, root: Path) -> str:
 def _table(draft: Draft, root: Path, topic: Topic) -> str:
     feed, calendar = draft.feed, topic.calendar
     last_due = topic.last_due_day(datetime.now(UTC))
-    [first, later] = globs_of(feed.pattern, [last_due, calendar.next(last_due)])
+    # Two periods could lie on either side of a month's end, and have a monthly file each.
+    names = globs_of(feed.pattern, calendar.between(topic.start, calendar.next(topic.start, 2)))
     finds_all = all(
         globs_of(feed.pattern, [calendar.period(one)]) == globs_of(feed.pattern, [one]) for one in feed.starts
     )
-    if feed.starts and feed.every != calendar.every and (first == later or not finds_all):
+    if feed.starts and feed.every != calendar.every and (len(set(names)) < len(names) or not finds_all):
         raise UsageError(
             f"These files come every {feed.every}, but the topic '{topic.name}' has 'every: {calendar.every}'. "
             "Add the table to a new topic."

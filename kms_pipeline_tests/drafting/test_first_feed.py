@@ -279,9 +279,10 @@ def test_a_date_with_two_readings_is_pointed_out(add):
     )
 
 
-def test_a_monthly_file_does_not_join_a_daily_topic(add, tmp_path):
+@pytest.mark.parametrize("start", ["2022-01-01", "2022-01-30", "2022-01-31"])
+def test_a_monthly_file_does_not_join_a_daily_topic(add, tmp_path, start):
     (tmp_path / "topics" / "t.yaml").write_text(
-        "topic: t\nstart: 2022-01-01\nworkflows: {w: {command: ls}}\n"
+        f"topic: t\nstart: {start}\nworkflows: {{w: {{command: ls}}}}\n"
     )
     assert "come every month" in add("id\n1\n", names=["gl_2022-03.csv"], status=2).said
 
