@@ -26,7 +26,7 @@ def test_every_kind_of_table_loads_and_is_corrected_on_the_workers(cluster, feed
         sql for sql in plans.pulling if not re.match(r"SELECT (json_agg|_part, _line, _column)", sql)
     ]
     plans.check()
-    cluster.execute('INSERT INTO t_raw.depots (depot) SELECT -order_id FROM "t_raw"."orders"')
+    cluster.execute('INSERT INTO t_raw.depots (depot) SELECT order_id + 1000 FROM "t_raw"."orders"')
     assert "depots" in plans.pulling[-1]  # Such a statement does show.
 
 
