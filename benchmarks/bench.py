@@ -137,7 +137,7 @@ sys.exit(status != 0)
 class Kms(Contender):
     refined = "shop_refined.orders"
 
-    def __init__(self, bench, name, files, *, start=START, tables=("orders",), delivery="delta"):
+    def __init__(self, bench, name, files, delivery="delta", *, start=START, tables=("orders",)):
         super().__init__(bench, name, files, delivery)
         (self.folder / "topics").mkdir()
         (self.folder / "kms.yaml").write_text(f'warehouse: "{self.url}"\n')

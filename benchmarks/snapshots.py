@@ -16,7 +16,7 @@ def _write(bench, rows, days):
 
 def snapshot(bench, rows=3 * MILLION):
     files = _write(bench, rows, DAYS)
-    contenders = [kind(bench, kind.__name__.lower(), files, delivery="full") for kind in (Kms, ByHand, Dlt)]
+    contenders = [kind(bench, f"full_{kind.__name__.lower()}", files, "full") for kind in (Kms, ByHand, Dlt)]
     kms, by_hand, _ = same_table(f"A snapshot of {rows:,} rows", *contenders)
     yield ratio(f"A snapshot of {rows:,} rows, against hand-written", kms, by_hand, 0.8)
 
