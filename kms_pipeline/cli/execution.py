@@ -1,44 +1,28 @@
-"""Executes a series of requests as Dagster runs, behind a progress bar.
-
-The load runs in a thread of its own and a few periods ahead of Dagster. So the warehouse works
-while Dagster is imported and while it records events, which is most of what Dagster costs.
-"""
+"""Executes a series of requests behind a progress bar, and has them recorded as Dagster runs."""
 
 import sys
-import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from itertools import chain, groupby
-from queue import Empty, Queue
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from kms_pipeline.cli.imports import lasting_objects
+from kms_pipeline.cli.recorder import Recorder
 from kms_pipeline.cli.words import harmless
 from kms_pipeline.planning.request import Report, Request
 from kms_pipeline.planning.series import Series
 from kms_pipeline.runner.day import DayRun, Runner
 from kms_pipeline.runner.turn import Turn
-from kms_pipeline.spec.errors import TransientError
+from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.state.attempts import STOPPED
 from kms_pipeline.steps.base import Listener
 
-if TYPE_CHECKING:
-    from kms_pipeline.defs.launch import Launcher
-
-_LONGEST_HEAD_START = 5  # seconds, after which the run is to show in Dagster
-
-_MOST_AHEAD = 8  # periods
 _MOST_IN_A_RUN = 100  # periods. Dagster keeps a run's events in memory, and the UI loads them all.
-
-Started = tuple[str, Request, Future[Report]]
-"""With the id of its run."""
 
 
 class ProgressBar(Listener):
@@ -52,10 +36,6 @@ class ProgressBar(Listener):
         )
         self.days = self.bar.add_task("starting", total=None)
         self._replay = self.bar.add_task("", visible=False)
-        self.core_is_free = threading.Event()
-
-    def staged(self) -> None:
-        self.core_is_free.set()
 
     def say(self, line: str) -> None:
         if not self._quiet:
@@ -73,72 +53,57 @@ def progress_bar(*, quiet: bool = False) -> Iterator[ProgressBar]:
 
 
 def show_in_dagster(warehouse: Warehouse, graphs: Sequence[Graph]) -> None:
-    with _launcher(warehouse) as launcher:
-        launcher.show_missed(graphs)
-
-
-def _launcher(warehouse: Warehouse) -> "Launcher":
     with lasting_objects():
         from kms_pipeline.defs.launch import Launcher
 
-    return Launcher(warehouse)
+    with Launcher(warehouse) as launcher:
+        launcher.show_missed(graphs)
 
 
 class DagsterRunner(Runner):
-    """Runs a series in a thread of its own, and hands each request to Dagster in the calling thread."""
+    """Runs a series in a thread of its own. The calling thread waits for the recorder, and takes a Ctrl-C."""
 
-    def __init__(self, warehouse: Warehouse, progress: ProgressBar) -> None:
+    def __init__(self, warehouse: Warehouse, progress: ProgressBar, recorder: Recorder) -> None:
         super().__init__(warehouse, progress)
-        self.started: Queue[Started | None] = Queue(maxsize=_MOST_AHEAD)
-        self._progress, self._stopped = progress, False
+        self._progress, self._recorder, self._stopped = progress, recorder, False
         self._current: DayRun | None = None
         self._room = 0
         """How many more periods the current Dagster run takes."""
 
     def execute(self, series: Series, graphs: Sequence[Graph]) -> Report:
-        # The import below holds the interpreter's lock, which the load needs between its calls into C.
-        sys.setswitchinterval(0.0005)
         with ThreadPoolExecutor(1, thread_name_prefix="load") as pool:
-            loading = pool.submit(self._load, series)
+            loading = pool.submit(self._load, series, graphs)
             try:
-                started = self.started.get()
-                if started and any(workflow.traits.reads_source for workflow in started[1].workflows):
-                    # Parsing and copying keep two cores busy, and what follows them only one.
-                    started[2].add_done_callback(lambda _: self._progress.core_is_free.set())
-                    self._progress.core_is_free.wait(_LONGEST_HEAD_START)
-                if not started:
-                    loading.result()  # An unreachable warehouse is the load's to report, not Dagster's.
-                with _launcher(self.warehouse) as launcher:
-                    all_started = chain([started], iter(self.started.get, None)) if started else ()
-                    for run_id, periods in groupby(all_started, key=lambda one: one[0]):
-                        launcher.execute(run_id, (one[1:] for one in periods))
-                    report = loading.result()
-                    launcher.show_missed(graphs)
-                return report
+                self._recorder.wait()
+                return loading.result()
             finally:
                 self._stop(loading)
 
-    def _load(self, series: Series) -> Report:
+    def _load(self, series: Series, graphs: Sequence[Graph]) -> Report:
+        compared = None
         try:
-            return series.run()
+            report = series.run()
+            compared = None if self._stopped else graphs
+            return report
         finally:
-            self.started.put(None)
+            self._recorder.close(compared)
 
     def _run_in(self, turn: Turn, request: Request) -> Report:
-        bar, future = self._progress.bar, Future[Report]()
+        if self._stopped:
+            raise TransientError(STOPPED)
+        bar = self._progress.bar
         bar.update(self._progress.days, description=f"{request.graph.topic.name} {request.day}")
         self._current = run = DayRun(turn, request, self._run_for(request))
-        self.started.put((run.run_id, request, future))
+        self._recorder.begin(run.run_id, request)
         try:
-            if self._stopped:
-                raise TransientError(STOPPED)
-            future.set_result(run.execute())
-        except BaseException as error:
-            future.set_exception(error)
+            report = run.execute()
+        except Exception as error:
+            self._recorder.end(KmsError(str(error)))
             raise
+        self._recorder.end(report)
         bar.advance(self._progress.days)
-        self._room = 0 if future.result().problems else self._room - 1
-        return future.result()
+        self._room = 0 if report.problems else self._room - 1
+        return report
 
     def _run_for(self, request: Request) -> str:
         """The periods of a catch-up share a run, until one fails or asks for other workflows."""
@@ -154,7 +119,4 @@ class DagsterRunner(Runner):
         while not loading.done():
             if self._current:
                 self._current.stop()
-            try:
-                self.started.get(timeout=0.1)
-            except Empty:
-                continue
+            wait([loading], timeout=0.1)

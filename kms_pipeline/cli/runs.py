@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime
 from kms_pipeline.alerts.situation import Situation
 from kms_pipeline.cli import dry_runs, summary
 from kms_pipeline.cli.execution import DagsterRunner, progress_bar, show_in_dagster
+from kms_pipeline.cli.recorder import Recorder
 from kms_pipeline.cli.words import spans, tell
 from kms_pipeline.hub.membership import check_instance
 from kms_pipeline.planning.completion import checked
@@ -32,10 +33,10 @@ def run_due(
     project: Project, graphs: Sequence[Graph], until: date | None, *, dry: bool = False, quiet: bool = False
 ) -> int:
     """`quiet` leaves out the output of users' code."""
-    warehouse = _opened(project, [] if dry else graphs)
     if dry:
-        return _dry_run_due(warehouse, graphs, until)
-    with progress_bar(quiet=quiet) as progress:
+        return _dry_run_due(_opened(project, []), graphs, until)
+    with Recorder(project) as recorder, progress_bar(quiet=quiet) as progress:
+        warehouse = _opened(project, graphs)
         if not progress.bar.disable:
             with warehouse.session() as session:
                 planned = list(Planner(session, project, graphs, until=until, retry=always).steps())
@@ -43,7 +44,7 @@ def run_due(
                 (step.workflow.topic.name, step.day) for step in planned if step.state in ("due", "stale")
             }
             progress.bar.update(progress.days, total=len(runs))
-        runner = DagsterRunner(warehouse, progress)
+        runner = DagsterRunner(warehouse, progress, recorder)
         catch_up = CatchUp(runner, graphs, until=until)
         report = runner.execute(catch_up, graphs)
     with _problems_on_error(report), warehouse.session() as session:
@@ -88,19 +89,22 @@ def _dry_run_due(warehouse: Warehouse, graphs: Sequence[Graph], until: date | No
 def run_days(project: Project, request: Request, *, dry: bool) -> int:
     if request.file:  # A wrong path is a wrong call, not a failure of the day.
         Archive(project).preview_file(request.file)
-    warehouse = _opened(project, [] if dry else [request.graph])
     if dry:
-        dry_run = DryRun(warehouse)
+        dry_run = DryRun(_opened(project, []))
         dry_runs.print_asked(dry_run, AskedDays(dry_run, request).run())
         return 0
-    return _conclude(warehouse, request.graph, _execute_days(warehouse, request), request.steps)
+    with Recorder(project) as recorder:
+        warehouse = _opened(project, [request.graph])
+        report = _execute_days(warehouse, request, recorder)
+    return _conclude(warehouse, request.graph, report, request.steps)
 
 
 def skip_days(project: Project, request: Request) -> int:
     warehouse, stage = Warehouse(project), request.workflows[0]
-    with progress_bar() as progress:
-        repair.pin_skips(warehouse, request, progress)
-    report = _execute_days(warehouse, request)
+    with Recorder(project) as recorder:
+        with progress_bar() as progress:
+            repair.pin_skips(warehouse, request, progress)
+        report = _execute_days(warehouse, request, recorder)
     with warehouse.session() as session:
         log = read_log(session, request.workflows, min(day for _, day in request.steps))
     # A day that is not loaded keeps its skip while it is blocked. One that is loaded still has its rows.
@@ -161,10 +165,10 @@ def _opened(project: Project, resumed: Sequence[Graph]) -> Warehouse:
     return warehouse
 
 
-def _execute_days(warehouse: Warehouse, request: Request) -> Report:
+def _execute_days(warehouse: Warehouse, request: Request, recorder: Recorder) -> Report:
     with progress_bar() as progress:
         progress.bar.update(progress.days, total=len({day for _, day in request.steps}))
-        runner = DagsterRunner(warehouse, progress)
+        runner = DagsterRunner(warehouse, progress, recorder)
         return runner.execute(AskedDays(runner, request), [request.graph])
 
 

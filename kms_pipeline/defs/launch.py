@@ -1,7 +1,6 @@
-"""Records the periods of the command line as Dagster runs, in the command's own process."""
+"""Records the periods of the command line as Dagster runs, with no daemon and no code server."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Self
@@ -18,12 +17,13 @@ from kms_pipeline.defs.runs import PARTITION, TRIGGER, alive, runs_in_flight
 from kms_pipeline.defs.specs import asset_key, job_name, op_name
 from kms_pipeline.defs.sync import Sync
 from kms_pipeline.planning.request import Report, Request
-from kms_pipeline.spec.errors import TransientError
+from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.state.migrations import migrate
 
-Loading = tuple[Request, Future[Report]]
+Loading = tuple[Request, Callable[[], Report | KmsError]]
+"""With a function that waits for its end."""
 
 _SILENT = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -39,7 +39,7 @@ def _storing() -> Iterator[None]:
 
 
 class Launcher:
-    """The load is under way in another thread already, so that it need not wait for Dagster to start."""
+    """The load is under way in another process already, so that it need not wait for Dagster to start."""
 
     def __init__(self, warehouse: Warehouse) -> None:
         self._warehouse = warehouse
@@ -74,8 +74,6 @@ class Launcher:
                     # As a tag it may name a period that is not due yet, which `partition_key` would refuse.
                     tags={PARTITION: partition_key(request.day), TRIGGER: "cli"},
                 )
-            except dg.DagsterExecutionInterruptedError:
-                raise KeyboardInterrupt from None
             except dg.Failure:
                 return  # The caller has the reason from the report.
 
@@ -89,8 +87,10 @@ class Launcher:
                 sync.apply(sync.differing_periods())
 
     def _await_reports(self, record: Record) -> Events:
-        for request, report in self._periods:
-            yield from record.period(request.day, report.result())
+        for request, wait in self._periods:
+            if isinstance(result := wait(), KmsError):
+                raise result
+            yield from record.period(request.day, result)
 
     def _job(self, graph: Graph) -> dg.JobDefinition:
         name = job_name(graph.topic.name)

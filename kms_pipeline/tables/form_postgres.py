@@ -68,8 +68,8 @@ class PostgresForm(Form):
         )
         counts.add(Counts(inserted, updated, unchanged, deleted))
         if differing:
-            # Any join but a loop over the addresses would read the whole table.
-            with self.planning_without("hashjoin", "mergejoin", "material"):
+            # Any plan but a loop over the addresses would read the whole table, or probe its index again.
+            with self.planning_without("hashjoin", "mergejoin", "material", "indexscan", "bitmapscan"):
                 written = table.run(f"{table.updating(values, updates)} AND _t.ctid = _u._tid")
             table.check(differing - written, "updated")
 

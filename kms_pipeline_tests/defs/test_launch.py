@@ -2,7 +2,6 @@
 
 import signal
 import uuid
-from concurrent.futures import Future
 
 import dagster as dg
 import psutil
@@ -22,13 +21,10 @@ HANGS = "test -e go || { sleep 600 & touch hanging; wait; }"
 def launch(feed, number, *only, error=None):
     period = day(number) if isinstance(number, int) else number
     steps = steps_of(choose_workflows(feed.graph(), only), [period])
-    request, run_id, report = Request(feed.graph(), period, steps), str(uuid.uuid4()), Future()
-    if error:
-        report.set_exception(error)
-    else:
-        report.set_result(Runner(feed.warehouse, run_id=run_id).run_one(request))
+    request, run_id = Request(feed.graph(), period, steps), str(uuid.uuid4())
+    result = error or Runner(feed.warehouse, run_id=run_id).run_one(request)
     with Launcher(feed.warehouse) as launcher:
-        launcher.execute(run_id, iter([(request, report)]))
+        launcher.execute(run_id, iter([(request, lambda: result)]))
         return launcher.instance.get_run_by_id(run_id)
 
 

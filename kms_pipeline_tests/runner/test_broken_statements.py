@@ -3,7 +3,7 @@
 import itertools
 import re
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
@@ -29,6 +29,9 @@ LOGGED = """
 class WithoutDagster(Runner):
     """Dagster only shows what has run, and would make each of the hundreds of commands take seconds."""
 
+    def __init__(self, warehouse, progress, _recorder):
+        super().__init__(warehouse, progress)
+
     def execute(self, series, _graphs):
         return series.run()
 
@@ -37,6 +40,7 @@ class WithoutDagster(Runner):
 def kms(feed, monkeypatch, capsys):
     """Runs a command in this process, and has the server refuse its statement with the given number."""
     monkeypatch.setattr(runs, "DagsterRunner", WithoutDagster)
+    monkeypatch.setattr(runs, "Recorder", nullcontext)
     monkeypatch.setattr(runs, "show_in_dagster", lambda *_: None)
     monkeypatch.setattr("kms_pipeline.spec.project.load_project", lambda _: feed.warehouse.project)
     monkeypatch.setattr(runs, "Warehouse", lambda _: feed.warehouse)
