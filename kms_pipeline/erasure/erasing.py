@@ -24,6 +24,7 @@ from kms_pipeline.state.erasures import mark_checked, name_of, record_erasures, 
 from kms_pipeline.state.quotations import delete_findings, delete_rejects
 from kms_pipeline.storage.archive import Archive
 from kms_pipeline.tables.erased import is_among
+from kms_pipeline.tables.history import join_equal_versions
 from kms_pipeline.tables.stage import lock_stage
 
 
@@ -89,10 +90,14 @@ def _point_away(session: Session, link: Link, keys: list[Key]) -> None:
         return
     number = "-1" if options.unknown in ("singleton", "reject") else "NULL"
     names, pointer = Relations(link.topic.name, link.table), quote(options.as_)
+    table = link.topic.tables[link.table]
     for relation in (names.raw, names.images("raw"), names.history, names.images("hist")):
         if {options.as_, *link.pairs.values()} <= (columns := stored_columns(session, relation)).keys():
             among = is_among({name: columns[name] for name in link.pairs.values()}, keys, "_t")
             session.run(f"UPDATE {relation} AS _t SET {pointer} = {number} WHERE {among}")
+            # A new pointer had opened a version. One that has a number stays, since rows may point at it.
+            if relation == names.history and not table.dated_by and not table.version_key:
+                join_equal_versions(session, relation, table, among)
 
 
 def erase_in_archive(

@@ -120,6 +120,46 @@ def test_rows_from_before_the_baseline_keep_neither_a_joined_name_nor_a_version(
     assert feed.rows("SELECT id, name FROM t_refined.best ORDER BY 1") == names
 
 
+def test_versions_from_before_the_baseline_that_differed_only_in_their_pointer_become_one(feed):
+    feed.settings("undo_days: 1\nkeep_archive_days: 1")
+    feed.topic(
+        """
+tables:
+  people:
+    file: "people_{date}.csv"
+    key: id
+    delivery: delta
+    history: {valid_from: since, version_key: person_vk}
+    columns: {id: integer, since: date, town: text}
+  sales:
+    file: "sales_{date}.csv"
+    key: id
+    delivery: delta
+    history: true
+    columns:
+      id: integer
+      size: integer
+      sold_on: date
+      person: {type: integer, references: {table: people, at: sold_on, as: person_vk}}
+""",
+        days=7,
+    )
+    for number in range(1, 8):
+        moves = (f"{person},2020-01-0{min(number, 5)},town {min(number, 5)}" for person in (1, 7))
+        feed.deliver("people", number, "id,since,town", *moves)
+        sales = (f"{person},{1 + (number > 3)},2021-01-01,{person}" for person in (1, 7))
+        feed.deliver("sales", number, "id,size,sold_on,person", *sales)
+    loaded(feed.run())
+    versions = "SELECT size, valid_from, valid_to FROM t_raw.sales_hist WHERE id = {} ORDER BY 2"
+    before = feed.rows(versions.format(1))
+    assert len(before) == 5 and feed.rows(versions.format(7)) == before
+
+    erase(feed, 7)
+
+    assert feed.rows(versions.format(7)) == [(1, day(1), day(4)), (2, day(4), None)]
+    assert feed.rows(versions.format(1)) == before
+
+
 def test_a_failed_correction_is_forgotten_once_pruning_has_passed_its_day(feed):
     feed.settings("undo_days: 1\nkeep_archive_days: 1")
     feed.topic(PEOPLE, days=3)

@@ -262,7 +262,7 @@ class Retailer:
                 if topic != "t" or period > baseline or (period == baseline and workflow != "revenue")
             ]
             early = "|".join(str(period) for period in PERIODS["t"] if period <= baseline)
-            for table in ("t_raw.customers", "t_refined.sales", "t_refined.revenue"):
+            for table in ("t_raw.customers", "t_raw.sales", "t_refined.sales", "t_refined.revenue"):
                 state[table] = sorted(
                     re.sub(f'"_data_date": "({early})"', "", row) for (row,) in state[table]
                 )
