@@ -7,7 +7,7 @@ from typing import Self
 
 import dagster as dg
 from dagster_postgres.utils import DagsterPostgresException
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError
 
 from kms_pipeline.defs.assets import topic_assets, topic_job
 from kms_pipeline.defs.home import write_home
@@ -32,9 +32,10 @@ _SILENT = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 def _storing() -> Iterator[None]:
     try:
         yield
-    except (OperationalError, DagsterPostgresException):
+    except (DBAPIError, DagsterPostgresException) as error:
+        reason = str(getattr(error, "orig", error)).strip().splitlines()[0].rstrip(".")
         raise TransientError(
-            "The connection to Dagster's tables was lost. What has loaded stays. Run the command again."
+            f"Cannot record the run in Dagster's tables: {reason}. What has loaded stays. Run the command again."
         ) from None
 
 
@@ -43,7 +44,8 @@ class Launcher:
 
     def __init__(self, warehouse: Warehouse) -> None:
         self._warehouse = warehouse
-        self.instance = dg.DagsterInstance.from_config(str(write_home(warehouse.project)))
+        with _storing():
+            self.instance = dg.DagsterInstance.from_config(str(write_home(warehouse.project)))
         self._jobs: dict[str, dg.JobDefinition] = {}
         self._periods: Iterable[Loading] = ()
 

@@ -249,7 +249,7 @@ class Retailer:
         assert not (different := differences(found, expected)), different
         assert all(found[name] for name in found if name != "findings")
         for customer in self.erased:
-            assert places_of(self.feed, name_of(customer)) == []
+            assert not (places := places_of(self.feed, name_of(customer))), (customer, places)
 
     def _state(self, feed):
         """An erasure works on the baseline as a whole, so it cannot tell what each period up to there has done."""
