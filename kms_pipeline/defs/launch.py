@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Self
 
 import dagster as dg
+import psycopg2
 from dagster_postgres.utils import DagsterPostgresException
 from sqlalchemy.exc import DBAPIError
 
@@ -32,7 +33,7 @@ _SILENT = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 def _storing() -> Iterator[None]:
     try:
         yield
-    except (DBAPIError, DagsterPostgresException) as error:
+    except (DBAPIError, psycopg2.Error, DagsterPostgresException) as error:
         reason = str(getattr(error, "orig", error)).strip().splitlines()[0].rstrip(".")
         raise TransientError(
             f"Cannot record the run in Dagster's tables: {reason}. What has loaded stays. Run the command again."

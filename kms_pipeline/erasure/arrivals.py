@@ -5,9 +5,21 @@ from dataclasses import replace
 
 from kms_pipeline.planning.request import Report
 from kms_pipeline.spec.project import Project
+from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.erasures import tables_with_erasures
 from kms_pipeline.state.log import Step
+
+
+def clear_left_files(session: Session, project: Project, graph: Graph) -> list[str]:
+    """For the files of a run that was killed between its load and its clean-up. Returns warnings."""
+    if not tables_with_erasures(session):
+        return []
+    from kms_pipeline.erasure.files import unchecked_periods  # It imports Arrow, which is slow.
+
+    stages = (workflow for workflow in graph.values() if workflow.traits.reads_source)
+    steps = [(stage, day) for stage in stages for day in unchecked_periods(session, project, stage)]
+    return clear_new_files(session, project, steps)
 
 
 def clear_new_files(

@@ -27,6 +27,10 @@ from kms_pipeline.tables.erased import is_among
 from kms_pipeline.tables.history import join_equal_versions
 from kms_pipeline.tables.stage import lock_stage
 
+_DRAFT_SECONDS = (
+    60  # A half-archived file that is still for this long is a killed run's, and may hold the person.
+)
+
 
 @dataclass
 class Erased:
@@ -147,7 +151,7 @@ def erase_in_archive(
             ):
                 mark_checked(session, name_of(table.stage), file.part)
     if keep:
-        archive.remove_drafts(60)
+        archive.remove_drafts(_DRAFT_SECONDS, wait=True)
 
 
 def _foreseen(file: ArchivedFile) -> Cleared:

@@ -22,6 +22,7 @@ from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.erasures import checked_files, mark_checked, name_of
+from kms_pipeline.state.log import newest_loaded, read_log
 from kms_pipeline.state.quotations import delete_failed_rejects, errors_of
 from kms_pipeline.storage.archive import Archive
 from kms_pipeline.tables.erased import erased_rows
@@ -96,6 +97,22 @@ def may_name(archive: Archive, file: ArchivedFile, is_sought: Callable[[str], bo
     except DeliveryError:
         return None
     return False
+
+
+def unchecked_periods(session: Session, project: Project, stage: Workflow) -> list[date]:
+    """Those within `undo_days` that have loaded a file which may still hold an erased key."""
+    newest = newest_loaded(session, [stage]).get(stage)
+    if not newest or not _filters(session, [stage, *sharing_files(project, stage)]):
+        return []
+    log = read_log(session, [stage], stage.topic.calendar.undo_limit(newest, project.settings.undo_days))
+    periods = {
+        part.path: day
+        for (_, day), entry in log.entries.items()
+        if entry.version
+        for part in entry.version.parts
+    }
+    checked = {path for path, _ in checked_files(session, name_of(stage), periods)}
+    return sorted({day for path, day in periods.items() if path not in checked})
 
 
 def clear_arrivals(

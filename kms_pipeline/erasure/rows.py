@@ -16,8 +16,7 @@ from kms_pipeline.sql.catalog import Columns, stored_columns
 from kms_pipeline.sql.layouts import IS_REAL, Tracked, load_columns, main_table, period_column
 from kms_pipeline.sql.session import Session
 from kms_pipeline.sql.values import literal
-from kms_pipeline.state.baselines import read_baselines
-from kms_pipeline.state.erasures import count_as_deleted, is_counted_since, name_of
+from kms_pipeline.state.erasures import count_as_deleted, name_of
 from kms_pipeline.state.shapes import forgetting_staged
 from kms_pipeline.tables.erased import is_among, target_of
 from kms_pipeline.tables.form import form_of, is_portable
@@ -188,22 +187,18 @@ class TableRows:
         return f"INSERT INTO {table.relation} ({names}) SELECT {values} FROM {held} ON CONFLICT DO NOTHING"
 
     def _book(self, layer: Workflow) -> None:
-        """A replay starts from the baseline's count, and a load before the replay from the newest one."""
+        """Each row counts as deleted in the period that added it, so that a load or replay can go on from any."""
         session, table, period = self._session, main_table(layer), period_column(layer.topic)
         if not (columns := stored_columns(session, table.relation)):
             return
-        sought = f"_t WHERE {self.condition(columns)}"
-        count_as_deleted(
-            session, layer, date.max, session.value(f"SELECT count(*) FROM {table.relation} {sought}")
-        )
-        first = read_baselines(session, [layer]).get(layer)
-        if first and is_counted_since(session, layer, first):
-            older = f"{sought} AND {period} < :period"
-            places = [f"{table.relation} {older}"]
-            places += [f"{table.images} {older} AND _changed_on >= :period"] * bool(table.key)
-            parameters = layer.topic.calendar.parameters(first)
-            rows = sum(session.value(f"SELECT count(*) FROM {place}", **parameters) for place in places)
-            count_as_deleted(session, layer, first, rows)
+        sought, added = f"AS _t WHERE {self.condition(columns)} GROUP BY 1", Counter[date]()
+        ends = [(table.relation, period, 1)]
+        ends += [(table.images, period, 1), (table.images, "_changed_on", -1)] * bool(table.key)
+        for relation, column, sign in ends:
+            for start, rows in session.rows(f"SELECT {column}, count(*) FROM {relation} {sought}"):
+                added[layer.topic.calendar.period(start)] += sign * rows
+        for since in (since for since, rows in added.items() if rows):
+            count_as_deleted(session, layer, since, added[since])
 
 
 def _is_text(type_: str) -> bool:

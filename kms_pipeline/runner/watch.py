@@ -2,7 +2,7 @@
 
 from datetime import date, timedelta
 
-from kms_pipeline.erasure.arrivals import clear_new_files
+from kms_pipeline.erasure.arrivals import clear_left_files, clear_new_files
 from kms_pipeline.planning.logs import LogReader
 from kms_pipeline.planning.observing import changed_sources
 from kms_pipeline.runner.prepare import tell_sources
@@ -28,7 +28,7 @@ def watch(session: Session, project: Project, graph: Graph, *, sleep: bool = Tru
     def archive(source: Source, day: date, listing: Listing) -> InputVersion:
         return source.archive(session, day, listing)
 
-    topic, most, warnings = graph.topic, None, list[str]()
+    topic, most, warnings = graph.topic, None, clear_left_files(session, project, graph)
     is_long = topic.calendar.undo_limit(topic.start, project.settings.undo_days) < topic.calendar.previous(
         topic.start, _RECENT
     )

@@ -5,7 +5,7 @@ from datetime import date
 
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.log import NEWEST, THIS_WORKFLOW, period_is, step_values
+from kms_pipeline.state.log import THIS_WORKFLOW, period_is, step_values
 from kms_pipeline.state.versions import Part
 
 TableName = tuple[str, str]
@@ -84,23 +84,20 @@ def mark_checked(session: Session, table: TableName, part: Part) -> None:
     )
 
 
-def is_counted_since(session: Session, workflow: Workflow, first: date) -> bool:
-    query = f"SELECT FROM etl.monitoring_log WHERE {THIS_WORKFLOW} AND {period_is('>=', first)} AND key = :key LIMIT 1"
-    return bool(session.rows(query, **step_values(workflow, first), key=f"{workflow.kind}_after_count"))
-
-
-def count_as_deleted(session: Session, workflow: Workflow, before: date, rows: int) -> None:
-    """Books rows as deleted in the last counted period before this one, so that the next one's counts add up."""
-    after, deleted = (f"{workflow.kind}_{name}_count" for name in ("after", "delete"))
+def count_as_deleted(session: Session, workflow: Workflow, since: date, rows: int) -> None:
+    """Books rows as deleted in the first counted period from this one on, and carries that through the later ones."""
     session.run(
         f"""
-        UPDATE etl.monitoring_log SET value = value + CASE key WHEN :after THEN -:rows ELSE :rows END
-        WHERE {THIS_WORKFLOW} AND key IN (:after, :deleted) AND (data_date, hour) = (
-            SELECT data_date, hour FROM etl.monitoring_log
-            WHERE {THIS_WORKFLOW} AND {period_is("<", before)} AND key = :after {NEWEST})
+        UPDATE etl.monitoring_log SET value = value + CASE key WHEN :delete THEN :rows ELSE -(:rows) END
+        FROM (SELECT data_date AS first_date, hour AS first_hour FROM etl.monitoring_log
+              WHERE {THIS_WORKFLOW} AND {period_is(">=", since)} AND key = :after
+              ORDER BY data_date, hour LIMIT 1) AS first
+        WHERE {THIS_WORKFLOW} AND {period_is(">=", since)} AND CASE key
+            WHEN :delete THEN (data_date, hour) = (first_date, first_hour)
+            WHEN :after THEN (data_date, hour) >= (first_date, first_hour)
+            WHEN :before THEN (data_date, hour) > (first_date, first_hour) END
         """,
-        **step_values(workflow, before),
-        after=after,
-        deleted=deleted,
+        **step_values(workflow, since),
+        **{name: f"{workflow.kind}_{name}_count" for name in ("before", "delete", "after")},
         rows=rows,
     )

@@ -140,11 +140,15 @@ class Archive:
             archive.remove(part.path)
             archive.remove(manifest_of(part.path))
 
-    def remove_drafts(self, seconds: float = ABANDONED_SECONDS) -> None:
-        """Those that killed runs have left, and that nobody has written to for this long."""
+    def remove_drafts(self, seconds: float = ABANDONED_SECONDS, *, wait: bool = False) -> None:
+        """Those that nobody has written to for this long. With `wait`, it also finds out about the younger ones."""
         for draft in () if self._is_remote else Path(self._location, ".incoming").glob("*"):
             with suppress(OSError):  # Another run may be quicker.
-                if draft.stat().st_mtime < time.time() - seconds:
+                written = draft.stat().st_mtime
+                due = min(written, time.time()) + seconds
+                while wait and time.time() < due and draft.stat().st_mtime == written:
+                    time.sleep(0.1)
+                if time.time() >= due and draft.stat().st_mtime == written:
                     draft.unlink()
 
     def locate(self, part: Part) -> str:

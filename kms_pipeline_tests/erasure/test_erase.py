@@ -373,6 +373,10 @@ class Killed(BaseException):
     pass
 
 
+def die(*_, **__):
+    raise Killed
+
+
 @pytest.mark.parametrize("moment", ["manifest", "file", "rebuild"])
 def test_an_erasure_that_was_killed_leaves_a_working_topic_and_is_finished_by_the_next(
     feed, monkeypatch, moment
@@ -384,9 +388,6 @@ def test_an_erasure_that_was_killed_leaves_a_working_topic_and_is_finished_by_th
         put(self, draft, name)
         if name.endswith(".erased" if moment == "manifest" else f"orders_{day(1)}.csv"):
             raise Killed
-
-    def die(*_, **__):
-        raise Killed
 
     with monkeypatch.context() as patch, suppress(Killed):
         patch.setattr(*((erasing, "rebuild", die) if moment == "rebuild" else (Folder, "put", put_and_die)))
@@ -405,6 +406,43 @@ def test_an_erasure_that_was_killed_leaves_a_working_topic_and_is_finished_by_th
     assert feed.value("SELECT every(finished_at IS NOT NULL) FROM etl.erasures")
     for table in ("people", "orders", "lines"):
         assert_counts_add_up(feed, table, 1, 2, 3)
+
+
+def test_the_counts_add_up_after_a_rewind_while_an_erasure_is_unfinished(feed, monkeypatch):
+    shop(feed, "")
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(erasing, "rebuild", die)
+        erase(feed, 7)
+    feed.rewind(1)
+    assert feed.metrics("raw/people", 1)["after"] == feed.value(
+        "SELECT count(*) FROM t_raw.people WHERE NOT _embryo"
+    )
+    loaded(feed.run())
+    people = feed.metrics("raw/people", 2)
+    assert people["before"] + people["insert"] - people["delete"] == people["after"]
+
+
+def test_a_file_whose_run_was_killed_before_its_clean_up_is_cleared_by_the_next_run(feed, monkeypatch):
+    people = People(feed)
+    people.deliver(1, (1, "Anna", 30))
+    loaded(feed.run())
+    erase(feed, 7)
+    people.until(2)
+    people.deliver(2, (2, "Bert", 40), (7, MARKER, 50))
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr("kms_pipeline.runner.turn.clean_up", die)
+        feed.run()
+    assert places_of(feed) == [f"people_{day(2)}.csv"]
+    assert feed.run().outcomes == {}
+    assert places_of(feed) == []
+
+
+def test_a_file_that_a_run_was_archiving_when_it_was_killed_is_removed_however_young(feed, monkeypatch):
+    shop(feed, "")
+    monkeypatch.setattr("kms_pipeline.erasure.erasing._DRAFT_SECONDS", 2)
+    feed.write("archive/.incoming/killed", f"id,name\n7,{MARKER}\n")
+    erase(feed, 7)
+    assert places_of(feed) == []
 
 
 def test_the_checks_account_for_erased_rows(feed):
