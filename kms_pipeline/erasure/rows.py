@@ -126,8 +126,8 @@ class TableRows:
         if is_portable(self._stage):
             drop_scratch_tables(session)
 
-    def _is_referenced(self) -> str:
-        """The condition that rows which stay make an embryo of the key of a row `_t`."""
+    def _referring(self) -> list[tuple[Relation, dict[str, str]]]:
+        """The relations whose rows stay and make embryos in this table, each with its columns for the key's."""
         referring = []
         for link in links_to(self._project, self._stage):
             names = Relations(link.topic.name, link.table)
@@ -137,6 +137,11 @@ class TableRows:
                     for relation in (names.raw, names.images("raw"), names.history)
                     if set(link.pairs.values()) <= stored_columns(self._session, relation).keys()
                 ]
+        return referring
+
+    def _is_referenced(self) -> str:
+        """The condition that rows which stay make an embryo of the key of a row `_t`."""
+        referring = self._referring()
         if referring and is_portable(self._stage):
             return self._is_named_in(referring)
         tests = []
@@ -159,7 +164,7 @@ class TableRows:
         return f"({is_among(types, list(named), '_t')})"
 
     def _placeholders(self, table: Tracked) -> str | None:
-        """Sets them aside, and returns the statement that adds them. Each dates from its key's first row."""
+        """Sets them aside, and returns the statement that adds them. Each has its key's number."""
         session, options, topic = self._session, self._table, self._stage.topic
         if "_embryo" not in (columns := stored_columns(session, table.relation)) or not table.key:
             return None
@@ -182,9 +187,33 @@ class TableRows:
             WHERE {self._is_referenced()} ORDER BY {listed(table.key)}, {period_column(topic)}
             """
         )
+        self._date_placeholders(held, columns)
         values = ", ".join([listed(kept), *defaults.values(), "true"])
         names = listed([*kept, *defaults, "_embryo"])
         return f"INSERT INTO {table.relation} ({names}) SELECT {values} FROM {held} ON CONFLICT DO NOTHING"
+
+    def _date_placeholders(self, held: Relation, columns: Columns) -> None:
+        """Each dates from the first row that references it, so an undo keeps it for as long as that row."""
+        session, topic, key = self._session, self._stage.topic, self._table.key
+        types, loads, period = (
+            {name: columns[name] for name in key},
+            load_columns(topic),
+            period_column(topic),
+        )
+        keys = session.rows(f"SELECT {texts_of(key)} FROM {held} AS _t")
+        firsts = []
+        for relation, pairs in self._referring() if keys else ():
+            if period in stored_columns(session, relation):
+                own = {pairs[name]: type_ for name, type_ in types.items()}
+                firsts += session.rows(
+                    f"SELECT DISTINCT ON ({listed(own)}) {period}, ARRAY[{texts_of(own)}], {listed(loads)} "
+                    f"FROM {relation} AS _t WHERE {is_among(own, keys, '_t')} ORDER BY {listed(own)}, 1"
+                )
+        for _, referenced, *values in sorted(firsts, key=lambda first: first[0], reverse=True):
+            session.run(
+                f"UPDATE {held} AS _t SET ({listed(loads)}) = ({', '.join(map(literal, values))}) "
+                f"WHERE {is_among(types, [referenced], '_t')}"
+            )
 
     def _book(self, layer: Workflow) -> None:
         """Each row counts as deleted in the period that added it, so that a load or replay can go on from any."""

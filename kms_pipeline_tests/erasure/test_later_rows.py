@@ -120,6 +120,25 @@ def test_rows_from_before_the_baseline_keep_neither_a_joined_name_nor_a_version(
     assert feed.rows("SELECT id, name FROM t_refined.best ORDER BY 1") == names
 
 
+@pytest.mark.parametrize(("first_sale", "last_change"), [(1, 4), (4, 1)])
+def test_a_placeholder_dates_from_the_first_row_that_references_it_also_before_the_baseline(
+    feed, first_sale, last_change
+):
+    feed.settings("undo_days: 1\nkeep_archive_days: 1")
+    sales = "columns: {id: integer, person: {type: integer, references: {table: people}}}"
+    feed.topic(
+        f"{PEOPLE}  sales: {{file: 'sales_{{date}}.csv', key: id, delivery: delta, {sales}}}\n", days=5
+    )
+    for number in range(1, 6):
+        feed.deliver("people", number, "id,name", "1,Anna", f"7,{MARKER} {min(number, last_change)}")
+        feed.deliver("sales", number, "id,person", f"{number},{7 if number == first_sale else 1}")
+    loaded(feed.run())
+
+    erase(feed, 7)
+
+    assert feed.rows("SELECT _embryo, _data_date FROM t_raw.people WHERE id = 7") == [(True, day(first_sale))]
+
+
 def test_versions_from_before_the_baseline_that_differed_only_in_their_pointer_become_one(feed):
     feed.settings("undo_days: 1\nkeep_archive_days: 1")
     feed.topic(
