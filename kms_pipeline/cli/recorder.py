@@ -9,12 +9,14 @@ import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import chain, groupby
+from multiprocessing.connection import Connection
 from typing import IO, Any, Self
 
 from kms_pipeline.cli.imports import lasting_objects
-from kms_pipeline.planning.request import Report, Request
+from kms_pipeline.planning.request import Report, Request, steps_of
 from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph
@@ -41,25 +43,25 @@ class Recorder:
 
     def __enter__(self) -> Self:
         forking = multiprocessing.get_context("fork")
-        self._errors, reply = forking.Pipe(duplex=False)
+        self._control, control = forking.Pipe()
         reading, writing = os.pipe()
         self._pipe = os.fdopen(writing, "wb")
-        with os.fdopen(reading, "rb") as messages, reply:
-            self._process = forking.Process(target=self._serve, args=(messages, reply.send), daemon=True)
+        with os.fdopen(reading, "rb") as messages, control:
+            self._process = forking.Process(target=self._serve, args=(messages, control), daemon=True)
             self._process.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         """Waits until the open run has ended, so that Dagster does not show it as running."""
         self.close()
-        self._errors.close()
+        self._control.close()
         if not self._has_begun:
             self._process.kill()
         self._process.join()
 
     def begin(self, run_id: str, request: Request) -> None:
         self._has_begun = True
-        self._send((run_id, request))
+        self._send((run_id, replace(request, steps=steps_of(request.workflows, [request.day]))))
 
     def end(self, result: Report | KmsError) -> None:
         """Follows each `begin`."""
@@ -74,11 +76,16 @@ class Recorder:
             with suppress(BrokenPipeError):
                 self._pipe.close()
 
+    def start(self) -> None:
+        """Until then the process takes no time from the load, and leaves its messages in the pipe."""
+        with suppress(ConnectionError):
+            self._control.send(None)
+
     def wait(self) -> None:
         """Returns when all is recorded, and raises as soon as something cannot be."""
         try:
-            error = self._errors.recv()
-        except EOFError:
+            error = self._control.recv()
+        except (EOFError, ConnectionError):
             raise TransientError(
                 "The process that records the runs in Dagster has died. What has loaded stays. Run the command again."
             ) from None
@@ -90,10 +97,12 @@ class Recorder:
             _Pickler(self._pipe, self._spec).dump(message)
             self._pipe.flush()
 
-    def _serve(self, messages: IO[bytes], reply: Callable[[KmsError | None], None]) -> None:
-        os.setsid()  # Ctrl-C is for the command, which then reports how its period has ended.
+    def _serve(self, messages: IO[bytes], control: Connection) -> None:
+        os.setpgrp()  # Ctrl-C is for the command, which then reports how its period has ended.
         self._pipe.close()
-        self._errors.close()
+        self._control.close()
+        with suppress(EOFError):
+            control.recv()
         failure = None
         try:
             _record(self._project, lambda: _Unpickler(messages, self._spec).receive())
@@ -101,8 +110,8 @@ class Recorder:
             pass
         except KmsError as error:
             failure = error
-        with suppress(BrokenPipeError):
-            reply(failure)
+        with suppress(ConnectionError):
+            control.send(failure)
 
 
 def _record(project: Project, receive: Callable[[], Any]) -> None:

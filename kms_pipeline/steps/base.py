@@ -24,6 +24,9 @@ class Listener:
     def progress(self, what: str, done: int, total: int) -> None:
         """Reports how many steps of a replay are done."""
 
+    def staged(self) -> None:
+        """Reports that a delivery has been parsed and copied."""
+
 
 @dataclass(eq=False)
 class Task:

@@ -4,6 +4,7 @@ An insert needs no image, because a row says which period has written it.
 """
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -188,7 +189,12 @@ class Target:
     def metrics(self, *, recount: bool, **more: int) -> Metrics:
         """`before` is the last logged count and `after` a real one, so that a change by hand shows."""
         before = logged_rows(self.session, self.workflow, self.day)
-        after = self.real_count() if recount else before + self.counts.insert - self.counts.delete
+        after = before + self.counts.insert - self.counts.delete
+        if recount:
+            # The planner would count in an index, not knowing that it has to visit each page that was just changed.
+            is_scattered = self.counts.update + self.counts.delete > max(before / 100, 1000)
+            with self.form.planning_without("indexonlyscan") if is_scattered else nullcontext():
+                after = self.real_count()
         counts = {**vars(self.counts), **more, "before": before, "after": after}
         return {f"{self.workflow.kind}_{name}_count": count for name, count in counts.items()} | self.size()
 

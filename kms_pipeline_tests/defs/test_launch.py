@@ -2,6 +2,7 @@
 
 import signal
 import uuid
+from contextlib import suppress
 
 import dagster as dg
 import psutil
@@ -40,11 +41,19 @@ def start_and_hang(feed, site):
     return process
 
 
+def recorder_of(process):
+    command = psutil.Process(process.pid)
+    return next(child for child in command.children() if child.cmdline() == command.cmdline())
+
+
 def kill(feed, process):
-    """Its command, and what that has started, must go with it: a retry would run beside them."""
+    """With its recorder. What the user's command has started must go by itself, or a retry would run beside it."""
     children = psutil.Process(process.pid).children(recursive=True)
-    assert len(children) >= 2
+    assert len(children) >= 3
+    (recorder := recorder_of(process)).suspend()
     process.kill()
+    with suppress(psutil.NoSuchProcess):  # The system ends a suspended process whose parent has gone.
+        recorder.kill()
     process.communicate()
     eventually(lambda: not living(children))
     feed.write("go", "")
@@ -142,3 +151,22 @@ def test_ctrl_c_ends_the_command_and_its_run(feed, site):
     assert feed.statuses("export") == ["failed"]
     site.tick("t_failure")
     assert not (feed.root / "tickets").exists()
+
+
+def test_a_run_ends_by_itself_if_only_the_command_is_killed(feed, site):
+    process = start_and_hang(feed, site)
+    process.kill()
+    process.communicate()
+    [run] = eventually(lambda: site.runs()[0].is_finished and site.runs())
+    assert site.failure(run) == "the run was stopped"
+
+
+def test_the_load_stops_and_says_so_if_the_recording_process_dies(feed, site):
+    process = start_and_hang(feed, site)
+    recorder_of(process).kill()
+    assert "that records the runs in Dagster has died" in process.communicate(timeout=120)[1]
+    assert (process.returncode, feed.statuses("raw/orders"), feed.statuses("export")) == (
+        1,
+        ["success"],
+        ["failed"],
+    )
