@@ -76,7 +76,7 @@ for _commands in (
 
 def main() -> None:
     # The pool prints a traceback for a connection that has died. The statement that met it reports the error.
-    logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
+    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
     try:
         app(prog_name="kms")
     except KmsError as error:

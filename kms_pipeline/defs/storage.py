@@ -9,12 +9,12 @@ from typing import Any, Self
 import dagster as dg
 import psycopg2
 from dagster_postgres import DagsterPostgresStorage
-from sqlalchemy import URL, StaticPool
+from sqlalchemy import URL, StaticPool, event
 from sqlalchemy.exc import DBAPIError
 
 from kms_pipeline.defs.home import served_root
 from kms_pipeline.defs.pool import POOLS, make_pool, url_of
-from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.project import Project, load_settings
 from kms_pipeline.spec.secrets import conceal_passwords
 from kms_pipeline.sql.connection import Warehouse, driver_url, replace_lost_connections
@@ -82,9 +82,17 @@ def _create_tables(url: URL, settings: str) -> None:
     POOLS[name] = make_pool(url, settings, poolclass=StaticPool)
     try:
         with POOLS[name].connect() as connection, (session := Session(connection)).transaction():
+            event.listen(POOLS[name], "do_connect", _refuse_second_connection)
             lock(session, "dagster")
             if settings == _IN_WAREHOUSE:
                 create_schema(session, "dagster")
             DagsterPostgresStorage(url_of(name), should_autocreate_tables=True)
     finally:
         POOLS.pop(name).dispose()
+
+
+def _refuse_second_connection(*_: object) -> None:
+    """Dagster would connect again and go on, outside of the transaction."""
+    raise TransientError(
+        "The connection was lost while Dagster's tables were created. Run the command again."
+    )

@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
 import pytest
+from dagster_postgres import DagsterPostgresStorage
 from sqlalchemy import make_url
 
 from kms_pipeline.defs.storage import ProjectStorage
-from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline_tests.defs.site import ORDERS, deliver_orders
 from kms_pipeline_tests.feed import with_database
 
@@ -91,3 +92,23 @@ def test_calls_share_connections_that_outlive_an_instance_and_are_replaced_when_
 
     feed.execute(f"SELECT pg_terminate_backend(pid, 60000) {ours}")
     assert site.runs() == []
+
+
+def test_a_lost_connection_leaves_none_of_dagsters_tables_and_the_next_try_makes_all(feed, monkeypatch):
+    feed.topic(ORDERS)
+    feed.execute("CREATE SCHEMA dagster")
+    tables = "SELECT count(*) FROM pg_tables WHERE schemaname = 'dagster'"
+
+    def cut_off(*arguments, **options):
+        feed.rows(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND application_name = 'kms dagster'"
+        )
+        return DagsterPostgresStorage(*arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(TransientError, match="connection was lost"):
+        patch.setattr("kms_pipeline.defs.storage.DagsterPostgresStorage", cut_off)
+        ProjectStorage(feed.root)
+    assert feed.value(tables) == 0
+    ProjectStorage(feed.root)
+    assert feed.value(tables) > 10
