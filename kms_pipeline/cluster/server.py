@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import re
 import socket
 import stat
 import struct
@@ -20,6 +21,8 @@ PORT = 5432  # It only names the socket file.
 START_SECONDS = 600  # Recovery after a crash may replay gigabytes.
 UNSEEN_SECONDS = 10
 MAX_LOG_BYTES = 10_000_000
+# PostgreSQL's bug 17731: a crash just after an unlogged table was emptied fails the first recovery.
+_FAILS_ONCE = re.compile(r'could not create file "base/.*File exists')
 
 
 def start(state_dir: Path, settings: Mapping[str, str] | None = None) -> str:
@@ -161,7 +164,7 @@ class _Cluster:
         if not account.is_caller:
             os.chown(self.sockets, account.uid, account.gid)
 
-    def _launch(self, programs: Path, account: Account) -> None:
+    def _launch(self, programs: Path, account: Account, *, is_retry: bool = False) -> None:
         if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
             self.log.replace(self.log.with_suffix(".log.1"))
         fixed = {
@@ -191,6 +194,9 @@ class _Cluster:
         while not self._await_recovery():
             if not self._has_processes() or time.monotonic() > deadline:
                 lines = self.log.read_bytes()[log_start:].decode(errors="replace").strip().splitlines()
+                if not is_retry and any(map(_FAILS_ONCE.search, lines)):
+                    self._launch(programs, account, is_retry=True)
+                    return
                 last_lines = "\n".join(lines[-8:]).replace(data, str(self.data))
                 raise KmsError(f"The private cluster does not start. From {self.log}:\n{last_lines}")
             time.sleep(0.01)

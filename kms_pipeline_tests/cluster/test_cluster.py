@@ -136,6 +136,18 @@ def test_after_a_crash_a_leftover_backend_is_ended_and_committed_rows_are_there(
         assert has_ended(backend)
 
 
+def test_it_starts_after_a_crash_that_left_half_of_an_unlogged_tables_files(state):
+    url = cluster.start(state)
+    path = ask(url, "CREATE UNLOGGED TABLE u (n int); COMMIT; SELECT pg_relation_filepath('u')")
+    server = server_of(state)
+    for process in (processes := [server, *server.children()]):
+        process.kill()
+    wait_until(lambda: all(map(has_ended, processes)))
+    next(state.rglob(f"{path}_init")).unlink()
+    assert ask(cluster.start(state), "SELECT count(*) FROM u") == 0
+    assert "File exists" in (state / "postgres/server.log").read_text()
+
+
 def test_a_start_waits_while_the_server_recovers_from_a_killed_backend(state):
     url = cluster.start(state)
     server = server_of(state)
