@@ -43,7 +43,8 @@ def print_grid(graph: Graph, periods: list[date], cells: Mapping[Step, Diagnosis
     topic, calendar = graph.topic, graph.topic.calendar
     title = spans(periods, calendar) or f"starts on {calendar.label(topic.start)}"
     remark = (
-        " (disabled)" * (not topic.enabled) + " (rewound: its sensor rests until the next kms run)" * paused
+        " (disabled)" * (not topic.enabled)
+        + " (rewound: its sensor is paused until the next kms run)" * paused
     )
     typer.secho(f"{topic.name}  {title}{remark}", bold=True)
     is_long = topic.every == "hour" and len(periods) > _HOURS_BY_WORKFLOW

@@ -68,10 +68,10 @@ class Story:
     @property
     def events(self) -> list[Event]:
         return [
-            Event(self.bad_customer_day, "customers", "a customer born on 31 February is set aside"),
+            Event(self.bad_customer_day, "customers", "a customer born on 31 February is rejected"),
             Event(self.negative_price_day, "orders", "an order with a negative price loads, with a warning"),
             Event(self.duplicates_day, "orders", "two orders come twice, and one in two versions"),
-            Event(self.bad_orders_day, "orders", "three bad orders are set aside, and the others load"),
+            Event(self.bad_orders_day, "orders", "three bad orders are rejected, and the others load"),
             Event(
                 self.surge_day,
                 "customers",

@@ -1,4 +1,4 @@
-"""What reading yields: good rows that are ready for COPY, and the rows that were set aside."""
+"""What reading yields: good rows that are ready for COPY, and the rows that were rejected."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field

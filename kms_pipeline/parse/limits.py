@@ -1,4 +1,4 @@
-"""The sizes past which a delivery is refused, or a row set aside. The manual lists them too."""
+"""The sizes past which a delivery is refused, or a row rejected. The manual lists them too."""
 
 from kms_pipeline.spec.errors import DeliveryError
 

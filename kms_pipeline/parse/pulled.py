@@ -26,7 +26,7 @@ class Facts:
     """The metadata of a pulled file."""
 
     rejects: list[dict[str, Any]]
-    """Records that the push set aside."""
+    """Records that the push rejected."""
     notes: list[str]
 
 

@@ -161,7 +161,7 @@ class _DayChecks:
         if rejected := self._count("reject"):
             table = f"{self._graph.topic.name}/{self._workflow.subtopic}"
             check.problems.insert(
-                0, f"Rows set aside: {rejected:,}. See: kms rejects {table} --day {self._day}"
+                0, f"Rejected rows: {rejected:,}. See: kms rejects {table} --day {self._day}"
             )
             check.is_error |= not self._loaded
 
@@ -179,7 +179,7 @@ class _DayChecks:
             )
             check.numbers["keys_twice_in_table"] = twice
             if twice:
-                check.problems.append(f"{twice:,} keys stand twice in the table")
+                check.problems.append(f"{twice:,} keys occur more than once in the table")
                 check.is_error = True
 
     def _row_balance(self, check: Check) -> None:

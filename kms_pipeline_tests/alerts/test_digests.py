@@ -112,7 +112,7 @@ def test_each_kind_of_warning_is_sent_with_its_command(feed, mail):
         "kms rebuild t/a --yes",
         f"stage/b of {day(2)}: no delivery came",
         "raw_insert_count is 4, and 'expect' allows at most 3",
-        f"1 row was set aside: a_{day(2)}.csv line 6, n:",
+        f"1 row was rejected: a_{day(2)}.csv line 6, n:",
         f"kms rejects t/a --day {day(2)}",
         "1 row breaks the rule positive: 4",
         "colour",
@@ -177,7 +177,7 @@ def test_the_rejects_of_stage_and_raw_are_counted_together(feed, mail):
     night(feed)
     assert mail.subjects == [f"t {day(1)}: 1 load with rejects"]
     assert (
-        f"3 rows were set aside (2 in stage, 1 in raw), the first at a_{day(1)}.csv line 5" in mail.bodies[0]
+        f"3 rows were rejected (2 in stage, 1 in raw), the first at a_{day(1)}.csv line 5" in mail.bodies[0]
     )
 
 

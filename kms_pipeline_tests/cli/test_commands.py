@@ -91,7 +91,7 @@ def test_skip_rewind_and_rebuild(trees):
     assert "test data" in {cell["reason"] for cell in as_json(trees, "status")}
     assert "--yes" in trees.kms("rewind", "t", "--to", day(1), status=2).stderr
     trees.kms("rewind", "t", "--to", day(1), "--yes")
-    assert "its sensor rests" in trees.kms("status").stdout
+    assert "its sensor is paused" in trees.kms("status").stdout
     trees.topic(
         TREES.replace("upper(name)", "initcap(name)").replace("name: text", "name: text, age: integer"),
         days=3,

@@ -87,7 +87,7 @@ def test_a_visitor_clicks_through_all_four_views(example, visit, how):
 
 def test_rejects_and_refresh_all_are_accounted_for(example, visit):
     visitor = visit(example)
-    assert "3 rows were set aside (2 in stage, 1 in raw)" in visitor.open()
+    assert "3 rows were rejected (2 in stage, 1 in raw)" in visitor.open()
     text = " ".join(visitor.open("#subtopic?topic=kms&table=customers").split())
     raw, refined = (example.metrics(f"{layer}/customers", DAYS, "kms") for layer in ("raw", "refined"))
     passed, derived = (

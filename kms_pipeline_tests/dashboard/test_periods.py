@@ -53,7 +53,7 @@ def test_each_calendar_has_a_grid_of_its_own_and_all_views_follow_it(feed, visit
     visitor.click("clicks 2022-10-30T02+02:00: loaded")
     assert "clicks · Sun 2022-10-30 02:00 (+01:00)" in visitor.click("Hour after →")
     text = visitor.click("Hour after →")
-    assert "1 row was set aside" in text and "kms rejects clicks/a --day 2022-10-30T03" in text
+    assert "1 row was rejected" in text and "kms rejects clicks/a --day 2022-10-30T03" in text
     assert "2022-10-30 03:00: 3 rows read, 1 left out" in visitor.click("Rows")
     assert "2 rows read, 0 left out" in visitor.choose("Hour", "2022-10-30T02+01:00")
     visitor.click("Workflow")

@@ -70,7 +70,7 @@ def test_a_day_its_checks_a_re_execution_and_a_backfill_of_ten_days(
     assert (again.status, again.parent_run_id) == (Status.SUCCESS, late.run_id)
 
     page.goto(f"{dev.url}/assets/t/stage/orders?view=checks&checkDetail=rejects")
-    page.get_by_text("Rows set aside: 1.").first.wait_for()
+    page.get_by_text("Rejected rows: 1.").first.wait_for()
     page.get_by_role("row", name="stage_reject_count 1").wait_for()
 
     page.goto(f"{dev.url}/assets/t/raw/orders?view=checks")

@@ -75,7 +75,10 @@ def test_duplicates_notices_a_key_that_stands_twice(feed):
     feed.execute(
         "ALTER TABLE t_raw.trees DROP CONSTRAINT trees_pkey; INSERT INTO t_raw.trees TABLE t_raw.trees"
     )
-    assert failing(feed, 1, recount=True)["raw/trees", "duplicates"] == "1 keys stand twice in the table"
+    assert (
+        failing(feed, 1, recount=True)["raw/trees", "duplicates"]
+        == "1 keys occur more than once in the table"
+    )
 
 
 def test_a_count_outside_its_forecast_fails_and_a_skipped_day_is_not_judged(feed):
