@@ -76,7 +76,7 @@ def _rejects(steps: LoadedSteps) -> Iterator[Alert]:
     for workflow, day, in_stage, count, file, line, column, reason in tables.values():
         first = steps.graph.layer("stage", workflow) if in_stage else workflow
         layers = f" ({in_stage:,} in stage, {count - in_stage:,} in raw)" * (0 < in_stage < count)
-        what = "1 row was rejected:" if count == 1 else f"{count:,} rows were set aside{layers}, the first at"
+        what = "1 row was rejected:" if count == 1 else f"{count:,} rows were rejected{layers}, the first at"
         text = f"{what} {file} line {line}{f', {column}' if column else ''}: {reason}"
         yield Alert(
             first, day, "rejects", text, _see("rejects", first, day), (mark(first, day, "rejects", count),)
