@@ -83,7 +83,10 @@ def create(data: Path, programs: Path, account: Account, settings: Mapping[str, 
             if not failure or "locale" not in failure.partition("error:")[2]:
                 break
         if not failure:
-            lines = "".join(f"{name} = '{value}'\n" for name, value in {**tuning(), **settings}.items())
+            chosen = {**tuning(), **settings}
+            if run("postgres", "-C", "wal_compression", "-D", path, "-c", "wal_compression=lz4"):
+                del chosen["wal_compression"]  # It was built without lz4.
+            lines = "".join(f"{name} = '{value}'\n" for name, value in chosen.items())
             _write(draft / "postgresql.conf", lines, mode="a")
             _write(draft / "pg_hba.conf", _ACCESS, mode="w")
             alone = ["--single", "-D", path, "-c", "exit_on_error=on", "postgres"]
@@ -112,6 +115,7 @@ def tuning() -> dict[str, str]:
         "work_mem": "32MB",
         "maintenance_work_mem": "256MB",
         "wal_buffers": "32MB",
+        "wal_compression": "lz4",  # Scattered updates of a large table log each page whole.
         # The background writers keep up with a load, on another core, so that it need not write for itself.
         "wal_writer_delay": "10ms",
         "bgwriter_delay": "20ms",
