@@ -20,7 +20,7 @@ from kms_pipeline.defs.sync import Sync
 from kms_pipeline.planning.request import Report, Request
 from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.workflows import Graph
-from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.connection import Warehouse, reason_of
 from kms_pipeline.state.migrations import migrate
 
 Loading = tuple[Request, Callable[[], Report | KmsError]]
@@ -34,7 +34,7 @@ def _storing() -> Iterator[None]:
     try:
         yield
     except (DBAPIError, psycopg2.Error, DagsterPostgresException) as error:
-        reason = str(getattr(error, "orig", error)).strip().splitlines()[0].rstrip(".")
+        reason = reason_of(error).rstrip(".")
         raise TransientError(
             f"Cannot record the run in Dagster's tables: {reason}. What has loaded stays. Run the command again."
         ) from None

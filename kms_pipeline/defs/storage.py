@@ -17,7 +17,7 @@ from kms_pipeline.defs.pool import POOLS, make_pool, url_of
 from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.spec.project import Project, load_settings
 from kms_pipeline.spec.secrets import conceal_passwords
-from kms_pipeline.sql.connection import Warehouse, driver_url, replace_lost_connections
+from kms_pipeline.sql.connection import Warehouse, driver_url, reason_of, replace_lost_connections
 from kms_pipeline.sql.locks import lock
 from kms_pipeline.sql.session import Session, StatementError
 from kms_pipeline.state.migrations import create_schema
@@ -43,10 +43,9 @@ class ProjectStorage(DagsterPostgresStorage):
                 if not Session(connection).value(_HAS_TABLES):
                     _create_tables(url, settings)
         except (DBAPIError, StatementError, psycopg2.Error) as error:
-            reason = str(getattr(error, "orig", error)).strip().splitlines()[0]
             own = settings == _IN_WAREHOUSE
             place = "the warehouse's schema 'dagster'" if own else "the database in KMS_DAGSTER_URL"
-            raise KmsError(f"Cannot keep Dagster's runs in {place}: {reason}") from None
+            raise KmsError(f"Cannot keep Dagster's runs in {place}: {reason_of(error)}") from None
         super().__init__(url_of(pool), should_autocreate_tables=False, inst_data=inst_data)
 
     @classmethod

@@ -27,9 +27,8 @@ from kms_pipeline.tables.erased import is_among
 from kms_pipeline.tables.history import join_equal_versions
 from kms_pipeline.tables.stage import lock_stage
 
-_DRAFT_SECONDS = (
-    60  # A half-archived file that is still for this long is a killed run's, and may hold the person.
-)
+# A half-archived file that has not grown for this long is a killed run's, and may hold the person.
+_DRAFT_SECONDS = 60
 
 
 @dataclass

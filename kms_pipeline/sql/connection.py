@@ -65,6 +65,11 @@ def driver_url(text: str) -> URL:
     return url.set(drivername="postgresql+psycopg2")
 
 
+def reason_of(error: Exception) -> str:
+    """The first line of the driver's message, without the statement that SQLAlchemy adds."""
+    return str(getattr(error, "orig", error)).strip().splitlines()[0]
+
+
 def engine_for(text: str) -> Engine:
     url = driver_url(text)
     engine = create_engine(
@@ -148,9 +153,8 @@ class Warehouse:
                 cluster.start(self.project.state_dir)
                 return self.engine.connect()
         except (DBAPIError, psycopg2.Error) as error:
-            reason = str(getattr(error, "orig", error)).strip().splitlines()[0]
             raise TransientError(
-                f"Cannot reach the warehouse: {reason}. Check that it runs, and its URL "
+                f"Cannot reach the warehouse: {reason_of(error)}. Check that it runs, and its URL "
                 "(KMS_WAREHOUSE_URL, or 'warehouse' in kms.yaml)."
             ) from None
 
