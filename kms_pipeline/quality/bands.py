@@ -20,7 +20,8 @@ STEADIEST = (
     1 / 3
 )  # A list of the same shops varies less than rows drawn by chance, but is given this share of it.
 MOST_TOGETHER = 1.1  # However much rows move together, a share that goes from none to 80% is unusual.
-FAVOURED = 0.85  # The likeliest errors are few, and are given fewer standard deviations than the many others.
+FAVOURED = 0.78  # The likeliest errors are few, and are given fewer standard deviations than the many others.
+FAVOURED_IF_GONE = 0.7  # Fewer still, since the share of a value that has gone is overstated by its bound.
 MANY_ROWS = 50  # What is measured on fewer rows has heavy tails, and is not favoured.
 _MEAN_ERROR = sqrt(2 / pi)  # The mean absolute deviation of a standard normal variable.
 
@@ -114,7 +115,9 @@ def bands(samples: Sequence[Sample], standard_deviations: float) -> list[tuple[f
         if side < 0:
             # Only an upper bound is known of a value that is gone. It counts from a third of its usual
             # share, and half of its lowest.
-            gone = np.max([0.42 * room, extreme + 0.3 * (room - extreme), FAVOURED * by_chance], axis=0)
+            gone = np.max(
+                [0.42 * room, extreme + 0.3 * (room - extreme), FAVOURED_IF_GONE * by_chance], axis=0
+            )
             wanted = np.where(is_gone, np.minimum(wanted, gone), wanted)
         found: Numbers = np.maximum(wanted, extreme + 2 * chance)
         return found

@@ -25,7 +25,9 @@ SAMPLE_CELLS = 300_000
 SAMPLE_ROWS = (1_000, 5_000)  # The least and the most that a sample may grow to, by the table's width.
 MAX_CHARACTERS = 500  # Text counts up to this length.
 MAX_CATEGORIES = 20
-MAX_CODES = 12  # An integer column with more distinct values is a measure, and has no categories.
+MAX_CODES = (
+    12  # An integer column has categories if so many values fill 95% of it, and is a measure otherwise.
+)
 MAX_CATEGORY_CHARACTERS = 60
 
 _DAY = 86_400
@@ -112,7 +114,7 @@ class Profiler:
             # A share of zero is left out, which spares most of the log's rows.
             if number or not Statistic(name, statistic).is_share:
                 yield Statistic(name, statistic).key, number
-        is_code = column.type.kind in INTEGER_BITS and len(values) <= MAX_CODES
+        is_code = column.type.kind in INTEGER_BITS and np.sort(counts)[:-MAX_CODES].sum() <= counts.sum() / 20
         if column.store and (column.type.is_text or column.type.kind == "boolean" or is_code):
             yield from _categories(name, values, counts)
 

@@ -25,6 +25,12 @@ def test_only_frequent_values_of_stored_columns_are_named():
     assert all(parse_key(stage.table, key).key == key for key in metrics)
 
 
+def test_a_column_of_codes_keeps_its_categories_beside_a_few_odd_values():
+    rows = [{"code": n % 3 if n >= 13 else 100 + n, "amount": n % 30} for n in range(300)]
+    metrics = profile(stage_of({"code": "integer", "amount": "integer"}), day(1), rows)
+    assert {key for key in metrics if ":" in key} == {f"content_code_share:{code}" for code in range(3)}
+
+
 def test_a_handful_of_rows_has_no_profile():
     assert profile(STAGE, day(1), sales(1, 9)) == {}
 
