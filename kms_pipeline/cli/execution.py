@@ -1,7 +1,6 @@
 """Executes a series of requests behind a progress bar, and has them recorded as Dagster runs."""
 
 import sys
-import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -23,7 +22,6 @@ from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.state.attempts import STOPPED
 from kms_pipeline.steps.base import Listener
 
-_LONGEST_HEAD_START = 5  # seconds, after which the run is to show in Dagster
 _MOST_IN_A_RUN = 100  # periods. Dagster keeps a run's events in memory, and the UI loads them all.
 
 
@@ -38,10 +36,6 @@ class ProgressBar(Listener):
         )
         self.days = self.bar.add_task("starting", total=None)
         self._replay = self.bar.add_task("", visible=False)
-        self.core_is_free = threading.Event()
-
-    def staged(self) -> None:
-        self.core_is_free.set()
 
     def say(self, line: str) -> None:
         if not self._quiet:
@@ -80,9 +74,6 @@ class DagsterRunner(Runner):
         with ThreadPoolExecutor(1, thread_name_prefix="load") as pool:
             loading = pool.submit(self._load, series, graphs)
             try:
-                # Parsing and copying keep two cores busy, and what follows them only one.
-                self._progress.core_is_free.wait(_LONGEST_HEAD_START)
-                self._recorder.start()
                 self._recorder.wait()
                 return loading.result()
             finally:
@@ -95,7 +86,6 @@ class DagsterRunner(Runner):
             compared = None if self._stopped else graphs
             return report
         finally:
-            self._progress.core_is_free.set()
             self._recorder.close(compared)
 
     def _run_in(self, turn: Turn, request: Request) -> Report:
@@ -104,15 +94,12 @@ class DagsterRunner(Runner):
         bar = self._progress.bar
         bar.update(self._progress.days, description=f"{request.graph.topic.name} {request.day}")
         self._current = run = DayRun(turn, request, self._run_for(request))
-        if not any(workflow.traits.reads_source for workflow in request.workflows):
-            self._progress.core_is_free.set()
         self._recorder.begin(run.run_id, request)
         try:
             report = run.execute()
         except Exception as error:
             self._recorder.end(KmsError(str(error)))
             raise
-        self._progress.core_is_free.set()
         self._recorder.end(report)
         bar.advance(self._progress.days)
         self._room = 0 if report.problems else self._room - 1
@@ -129,7 +116,6 @@ class DagsterRunner(Runner):
     def _stop(self, loading: Future[Report]) -> None:
         """After Ctrl-C or an error in Dagster: rolls back what runs, and waits for the thread."""
         self._stopped = True
-        self._recorder.start()  # The thread may be waiting for room in the pipe.
         while not loading.done():
             if self._current:
                 self._current.stop()

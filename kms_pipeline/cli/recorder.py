@@ -43,7 +43,7 @@ class Recorder:
 
     def __enter__(self) -> Self:
         forking = multiprocessing.get_context("fork")
-        self._control, control = forking.Pipe()
+        self._control, control = forking.Pipe(duplex=False)
         reading, writing = os.pipe()
         self._pipe = os.fdopen(writing, "wb")
         with os.fdopen(reading, "rb") as messages, control:
@@ -76,11 +76,6 @@ class Recorder:
             with suppress(BrokenPipeError):
                 self._pipe.close()
 
-    def start(self) -> None:
-        """Until then the process takes no time from the load, and leaves its messages in the pipe."""
-        with suppress(ConnectionError):
-            self._control.send(None)
-
     def wait(self) -> None:
         """Returns when all is recorded, and raises as soon as something cannot be."""
         try:
@@ -101,8 +96,6 @@ class Recorder:
         os.setpgrp()  # Ctrl-C is for the command, which then reports how its period has ended.
         self._pipe.close()
         self._control.close()
-        with suppress(EOFError):
-            control.recv()
         failure = None
         try:
             _record(self._project, lambda: _Unpickler(messages, self._spec).receive())

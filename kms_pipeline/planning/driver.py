@@ -12,6 +12,7 @@ from kms_pipeline.planning.correction import correction_of
 from kms_pipeline.planning.decide import decide
 from kms_pipeline.planning.decisions import Decision, Observe, Replay, Run
 from kms_pipeline.planning.facts import Facts
+from kms_pipeline.planning.outcomes import success_of
 from kms_pipeline.planning.request import Correction, Outcome, Report
 from kms_pipeline.planning.sequence import Group
 from kms_pipeline.planning.staleness import outdated_by
@@ -27,6 +28,8 @@ class Effect:
     outcomes: Iterable[Outcome] = ()
     observations: Mapping[Step, Observation] = field(default_factory=dict)
     correction: Correction | None = None
+    then: "tuple[Run, Effect] | None" = None
+    """The group's next step, if the executor has gone on to it."""
 
 
 class Executor(ABC):
@@ -118,22 +121,42 @@ class Driver:
         return {workflow, *(graph.group(workflow) if workflow.is_undoable else ())}
 
     def _apply(self, decision: Decision, effect: Effect) -> None:
-        """Carries the facts forward as the executor has changed the log, which spares a read of it."""
-        facts, outcomes = self.facts, {outcome.step: outcome for outcome in effect.outcomes}
-        log, newest = facts.log, dict(facts.newest)
-        if isinstance(decision, Run | Replay) and all(outcome.ok for outcome in outcomes.values()):
-            log = log.copy()
-            for action in decision.actions:
-                log.entries[action.step] = replace(action.entry, updated=facts.now)
-                if not action.entry.idle:
-                    newest[action.workflow] = max(action.day, newest.get(action.workflow, action.day))
-            for step in outdated_by(facts, decision).stale:
-                log.entries[step] = replace(log[step], status="stale")
         self._corrections += [effect.correction] if effect.correction else []
-        self.facts = replace(
-            facts,
-            log=log,
-            newest=newest,
-            outcomes={**facts.outcomes, **outcomes},
-            observations={**facts.observations, **effect.observations},
-        )
+        self.facts = facts_after(self.facts, decision, effect)
+        if effect.then:
+            self._apply(*effect.then)
+
+
+def facts_after(facts: Facts, decision: Decision, effect: Effect) -> Facts:
+    """Carries the facts forward as the executor has changed the log, which spares a read of it."""
+    outcomes = {outcome.step: outcome for outcome in effect.outcomes}
+    log, newest = facts.log, dict(facts.newest)
+    if isinstance(decision, Run | Replay) and all(outcome.ok for outcome in outcomes.values()):
+        log = log.copy()
+        for action in decision.actions:
+            log.entries[action.step] = replace(action.entry, updated=facts.now)
+            if not action.entry.idle:
+                newest[action.workflow] = max(action.day, newest.get(action.workflow, action.day))
+        for step in outdated_by(facts, decision).stale:
+            log.entries[step] = replace(log[step], status="stale")
+    return replace(
+        facts,
+        log=log,
+        newest=newest,
+        outcomes={**facts.outcomes, **outcomes},
+        observations={**facts.observations, **effect.observations},
+    )
+
+
+def next_run(facts: Facts, decision: Run, workflow: Workflow) -> tuple[Facts, Run] | None:
+    """If this workflow would run next in the group once the decision has succeeded: the facts then, and its run."""
+    graph, step = facts.graph, (workflow, facts.request.day)
+    earlier = graph.group(workflow)[: graph.group(workflow).index(workflow)]
+    after = facts_after(facts, decision, Effect([success_of(action) for action in decision.actions]))
+    waits = (*earlier, *(graph[name] for name in graph.upstream[workflow.name]))
+    if not is_asked(after, step) or any(
+        is_asked(after, (other, step[1])) and (other, step[1]) not in after.outcomes for other in waits
+    ):
+        return None
+    following = decide(after, workflow)
+    return (after, following) if isinstance(following, Run) else None

@@ -1,12 +1,15 @@
 """Carries out one run's decisions on the warehouse."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from datetime import UTC, date, datetime
+from typing import Any
 
+from kms_pipeline.planning.actions import Action
 from kms_pipeline.planning.decide import decide
 from kms_pipeline.planning.decisions import Blocked, Decision, Observe, Replay, Run, Skip
-from kms_pipeline.planning.driver import Effect, Executor
+from kms_pipeline.planning.driver import Effect, Executor, next_run
 from kms_pipeline.planning.facts import Facts
 from kms_pipeline.planning.logs import LogReader
 from kms_pipeline.planning.observing import observe
@@ -14,6 +17,7 @@ from kms_pipeline.planning.outcomes import failure_of
 from kms_pipeline.planning.request import Outcome
 from kms_pipeline.planning.staleness import outdated_by
 from kms_pipeline.runner.attempts import Attempts
+from kms_pipeline.runner.head_start import HeadStart
 from kms_pipeline.runner.perform import Performer
 from kms_pipeline.runner.replay import execute_replay
 from kms_pipeline.runner.transactions import Sessions, load_transaction
@@ -104,21 +108,55 @@ class Execution(Executor):
         return Effect([outcome])
 
     def _run(self, facts: Facts, decision: Run) -> Effect:
-        action, performer = decision.action, self._performer(facts)
+        """A raw step may give refined a head start. That step then follows at once, since it holds locks."""
+        action, performer, graph = decision.action, self._performer(facts), facts.graph
+        started: list[tuple[Facts, Run, HeadStart]] = []
+        with ExitStack() as stack:
+
+            def start_refined(foreseen: str) -> None:
+                if following := next_run(facts, decision, graph.layer("refined", action.workflow)):
+                    start = HeadStart(self.sessions, performer, following[1].action, foreseen)
+                    started.append((*following, stack.enter_context(start)))
+
+            has_room = facts.project.settings.parallel > 1 and not graph.spans_nodes and not action.staging
+            may_start = has_room and action.workflow.traits.loads_delivery and action.workflow.table.refined
+            begun = self._begun(performer, action)
+            effect = self._load(
+                facts, decision, performer, begun, on_foreseen=start_refined if may_start else None
+            )
+            for after, refined, start in started:
+                if all(outcome.ok for outcome in effect.outcomes) and (written := start.result(action)):
+                    then = self._load(after, refined, performer, start.taken_over(), written=written)
+                    return replace(effect, then=(refined, then))
+        return effect
+
+    @contextmanager
+    def _begun(self, performer: Performer, action: Action) -> Iterator[Session]:
+        with self.sessions.open() as session:
+            if action.version != IDLE:
+                self.attempts.begin(session, action.step)
+                performer.prepare(session, action)
+            yield session
+
+    def _load(
+        self,
+        facts: Facts,
+        decision: Run,
+        performer: Performer,
+        begun: AbstractContextManager[Session],
+        **options: Any,
+    ) -> Effect:
+        action = decision.action
         try:
-            with self.sessions.open() as session:
-                if action.version != IDLE:
-                    self.attempts.begin(session, action.step)
-                    performer.prepare(session, action)
-                with ExitStack() as transaction:
-                    with nullcontext() if facts.graph.spans_nodes else session.batch():
-                        transaction.enter_context(load_transaction(session, facts.graph, [action.workflow]))
-                        current = facts.with_log(session, LogReader(), action.day, around=action.workflow)
-                    if decide(current, action.workflow) != decision:
-                        raise TransientError("another process has changed the topic meanwhile")
-                    for part in decision.actions:
-                        performer.perform(session, part)
-                    mark_stale(session, outdated_by(current, decision).stale)
+            with begun as session, ExitStack() as transaction:
+                with nullcontext() if facts.graph.spans_nodes else session.batch():
+                    transaction.enter_context(load_transaction(session, facts.graph, [action.workflow]))
+                    current = facts.with_log(session, LogReader(), action.day, around=action.workflow)
+                if decide(current, action.workflow) != decision:
+                    raise TransientError("another process has changed the topic meanwhile")
+                for part in decision.actions:
+                    performer.perform(session, part, **options)
+                mark_stale(session, outdated_by(current, decision).stale)
         except Exception as error:
             if not self.attempts.has_committed(action.step):
                 # Its staging fails with it only if the error came from there.

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from time import monotonic
+from typing import Any
 
 from kms_pipeline import steps
 from kms_pipeline.planning.actions import Action
@@ -22,7 +23,7 @@ from kms_pipeline.sql.session import Session
 from kms_pipeline.state.attempts import end_attempt
 from kms_pipeline.state.entries import clear_details, write_entry
 from kms_pipeline.state.log import Step
-from kms_pipeline.state.metrics import write_metrics
+from kms_pipeline.state.metrics import Metrics, write_metrics
 from kms_pipeline.state.pasts import Pasts
 from kms_pipeline.state.versions import IDLE
 from kms_pipeline.steps.base import Listener, Task, Work
@@ -56,11 +57,10 @@ class Performer:
         with self.blaming(action.step):
             steps.prepare(self.work(session), Task(*action.step, action.version))
 
-    def perform(
-        self, session: Session, action: Action, *, after_undo: bool = False, recount: bool = True
-    ) -> None:
+    def perform(self, session: Session, action: Action, **options: Any) -> None:
+        """The options are the task's."""
         (workflow, day), attempt, seconds = action.step, None, 0.0
-        task = Task(workflow, day, action.version, action.accepted, after_undo, recount)
+        task = Task(workflow, day, action.version, action.accepted, **options)
         self._tasks[action.step] = self._unreleased[action.step] = task
         with self.blaming(action.step):
             if workflow.traits.loads_delivery and action.version:
@@ -71,13 +71,13 @@ class Performer:
                     action.version,
                     self._pasts,
                     accepted=task.accepted,
-                    replayed=after_undo,
+                    replayed=task.after_undo,
                 )
             if action.version != IDLE:
                 attempt, started = self.attempts.id_of(session, action.step), monotonic()
                 with session.time_limit(workflow.timeout):
                     steps.run(self.work(session), task)
-                seconds = monotonic() - started
+                seconds = monotonic() - started + (task.written.seconds if task.written else 0)
                 if not task.accepted and not task.skipped:
                     check_bounds(workflow, task.metrics)
             with session.batch():
@@ -90,6 +90,9 @@ class Performer:
                     score_step(session, workflow, day, task.metrics, seconds, task.version, self._pasts)
                 entry = replace(action.entry, run_id=self._run_id, notes=tuple(task.notes))
                 write_entry(session, workflow, day, entry, seconds)
+
+    def metrics(self, action: Action) -> Metrics:
+        return self._tasks[action.step].metrics
 
     def release(self) -> None:
         """Frees the rejects that have been written, so that a long replay holds only one period's."""

@@ -21,6 +21,7 @@ from kms_pipeline.state.topics import set_undo_reach
 from kms_pipeline.state.versions import IDLE
 from kms_pipeline.storage.archive import Archive
 from kms_pipeline.tables.comparison import Comparison
+from kms_pipeline.tables.pending_undo import PendingUndo, put_off
 from kms_pipeline.tables.undo import undo
 
 
@@ -75,9 +76,12 @@ def _prepare(session: Session, performer: Performer, replay: Replay) -> None:
 
 def _correct(session: Session, performer: Performer, facts: Facts, replay: Replay) -> dict[Step, int] | None:
     compared = {w: day for w, day in replay.first_days.items() if not _follows_raw(facts, replay, w)}
-    comparison = Comparison(session, compared)
-    undo(session, replay.first_days)
-    _forward(session, performer, replay)
+    pending = put_off(session, facts.graph, replay.first_days, {action.step for action in replay.asked})
+    comparison = Comparison(session, compared, pending)
+    undo(session, replay.first_days, but=pending)
+    _forward(session, performer, replay, pending)
+    for rest in pending.values():
+        rest.finish()
     return comparison.changed_rows()
 
 
@@ -104,11 +108,13 @@ def _rebuild(session: Session, performer: Performer, facts: Facts, replay: Repla
     reset(performer.work(session), replay.group, facts.baselines)
     set_undo_reach(session, replay.group, None)
     _prepare(session, performer, replay)
-    _forward(session, performer, replay)
+    _forward(session, performer, replay, {})
     return None
 
 
-def _forward(session: Session, performer: Performer, replay: Replay) -> None:
+def _forward(
+    session: Session, performer: Performer, replay: Replay, pending: dict[Workflow, PendingUndo]
+) -> None:
     working = [action for action in replay.sequence if action.version != IDLE]
     ends = {
         step for order in (working, working[::-1]) for step in {a.workflow: a.step for a in order}.values()
@@ -116,5 +122,5 @@ def _forward(session: Session, performer: Performer, replay: Replay) -> None:
     for number, action in enumerate(replay.sequence, start=1):
         performer.listener.progress(f"replaying {action.day}", number, len(replay.sequence))
         for part in action.with_staging:
-            performer.perform(session, part, after_undo=True, recount=action.step in ends)
+            performer.perform(session, part, after_undo=True, recount=action.step in ends, pending=pending)
         performer.release()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from kms_pipeline.spec.errors import TransientError
+from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql import citus
 from kms_pipeline.sql.connection import Warehouse
@@ -57,15 +58,22 @@ def load_transaction(
             lock(session, f"correction/{topic.name}")
         for name in sorted({(graph.group(w)[0] if w.is_undoable else w).name for w in workflows}):
             lock(session, f"sequence/{topic.name}/{name}")
-        settings = {"TimeZone": literal(topic.timezone), "work_mem": "'64MB'", "random_page_cost": "1.1"}
         if on_citus:
-            citus.begin_on_workers(session, settings)
+            citus.begin_on_workers(session, _settings(topic))
             if any(workflow.writes_copies for workflow in workflows):
                 citus.use_one_connection_per_worker(session)
         else:
-            session.run("; ".join(f"SET LOCAL {name} = {value}" for name, value in settings.items()))
+            use_load_settings(session, topic)
         yield
         if any(map(is_portable, workflows)):
             drop_scratch_tables(session)
     if on_citus:
         analyze_copies(session, workflows)
+
+
+def use_load_settings(session: Session, topic: Topic) -> None:
+    session.run("; ".join(f"SET LOCAL {name} = {value}" for name, value in _settings(topic).items()))
+
+
+def _settings(topic: Topic) -> dict[str, str]:
+    return {"TimeZone": literal(topic.timezone), "work_mem": "'64MB'", "random_page_cost": "1.1"}

@@ -53,6 +53,11 @@ class Refined(Options):
         refuse_reject(self.rules)
         return self
 
+    @property
+    def is_row_by_row(self) -> bool:
+        """Whether it gives one row for each that raw has changed, and no others."""
+        return not (self.sql or self.python or self.follows) and self.refresh == "changed"
+
 
 class Table(Delivery):
     enabled: bool = True

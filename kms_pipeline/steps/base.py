@@ -1,6 +1,7 @@
 """What a step is given to work with, and what it hands back."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -13,6 +14,9 @@ from kms_pipeline.state.metrics import Metrics
 from kms_pipeline.state.rejects import RejectBuffer
 from kms_pipeline.state.versions import InputVersion
 from kms_pipeline.storage.archive import Archive
+from kms_pipeline.tables.form import Counts
+from kms_pipeline.tables.pending_undo import PendingUndo
+from kms_pipeline.tables.target import Target
 
 
 class Listener:
@@ -24,8 +28,13 @@ class Listener:
     def progress(self, what: str, done: int, total: int) -> None:
         """Reports how many steps of a replay are done."""
 
-    def staged(self) -> None:
-        """Reports that a delivery has been parsed and copied."""
+
+@dataclass(frozen=True)
+class Written:
+    """What a head start has done in a step's transaction."""
+
+    counts: Counts
+    seconds: float
 
 
 @dataclass(eq=False)
@@ -39,6 +48,11 @@ class Task:
     after_undo: bool = False
     recount: bool = True
     """A replay counts a table only in its first and last period, since each count reads the undone rows too."""
+    pending: Mapping[Workflow, PendingUndo] = field(default_factory=dict)
+    """The undos that a replay has put off."""
+    on_foreseen: Callable[[str], None] | None = None
+    """Raw tells it which rows it is about to write, if another session can read them."""
+    written: Written | None = None
     metrics: Metrics = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -89,3 +103,7 @@ class Runnable(ABC):
     @abstractmethod
     def run(self) -> None:
         """Works inside the runner's transaction, and raises to roll it back."""
+
+    def _target(self) -> Target:
+        task, pending = self.task, self.task.pending.get(self.workflow)
+        return Target(self.session, *task.step, self.work.run_id, undone=task.after_undo, pending=pending)

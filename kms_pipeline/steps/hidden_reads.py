@@ -1,21 +1,19 @@
 """Finds the tables that a workflow's SQL reads through users' views, which the spec alone cannot show."""
 
-import re
 from collections.abc import Iterator
 
 from kms_pipeline.spec.reads import mentioned
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.steps.base import Work
-from kms_pipeline.tables.user_objects import tables_behind_views
+from kms_pipeline.tables.user_objects import has_query, names_in, tables_behind_views
 
 
 def notes_on_hidden_reads(work: Work, workflow: Workflow) -> Iterator[str]:
     """A sentence for each such table that the workflow does not wait for."""
     topic, sql = workflow.topic, work.graph.sql.get(workflow.name, "")
-    if not re.search(r"(?i)\b(select|table)\b", sql):
+    if not has_query(sql):
         return
-    words = {*re.findall(r"\w+", sql.lower()), *re.findall(r'"([^"]+)"', sql)}
-    for view, table in tables_behind_views(work.session, words):
+    for view, table in tables_behind_views(work.session, names_in(sql)):
         for read in mentioned(table):
             other = work.project.graphs.get(read.topic)
             writer = other and read.writer(other.topic)

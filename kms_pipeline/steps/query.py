@@ -37,7 +37,7 @@ class QueryStep(DerivedStep):
 
     def run(self) -> None:
         session, workflow, day = self.session, self.workflow, self.day
-        target = Target(session, workflow, day, self.work.run_id, undone=self.task.after_undo)
+        target = self._target()
         columns = derived_columns(session, workflow, self.query, day)
         if target.key:
             scope = is_refreshed(target) if workflow.watches else "true"

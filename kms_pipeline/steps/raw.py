@@ -55,6 +55,8 @@ class RawStep(Runnable):
 
     def _write(self, raw: Target, row_filter: RowFilter) -> SideEffects:
         writer = RawWriter(raw, row_filter, self._complete_within)
+        if self.task.on_foreseen and (rows := writer.foreseen()):
+            self.task.on_foreseen(rows)
         if not row_filter.staged.snapshot:
             return writer.write()
         snapshot = Snapshot(raw, row_filter, row_filter.staged.snapshot)
@@ -70,9 +72,6 @@ class RawStep(Runnable):
             return None
         return () if version.full else table.within if table.delivery == "full" else None
 
-    def _target(self) -> Target:
-        return Target(self.session, self.workflow, self.day, self.work.run_id, undone=self.task.after_undo)
-
     def _rows(self, row_filter: RowFilter) -> DayRows:
         return DayRows(self.session, self.workflow, self.day, self.workflow.subtopic, row_filter.rows)
 
@@ -82,10 +81,11 @@ class RawStep(Runnable):
         assert version
         stage = self.work.graph.layer("stage", self.workflow)
         lock_stage(session, stage)
+        if staged := held(session, stage, day, version):
+            return staged
+        self.task.on_foreseen = None  # No other session sees the rows before the commit.
         logged_already = RejectBuffer(stage, day)
-        return held(session, stage, day, version) or load_stage(
-            session, stage, day, version, self.work.archive, logged_already
-        )
+        return load_stage(session, stage, day, version, self.work.archive, logged_already)
 
     def _reject(self, raw: Target, row_filter: RowFilter) -> None:
         task, staged, pointers = self.task, row_filter.staged, references.pointers_of(raw)

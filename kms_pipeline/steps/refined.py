@@ -3,17 +3,20 @@
 import threading
 import traceback
 from concurrent.futures import Future, wait
+from dataclasses import replace
 
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relations
 from kms_pipeline.sql.catalog import Columns, stored_columns
 from kms_pipeline.sql.layouts import BOOKKEEPING
+from kms_pipeline.state.metrics import Metrics
 from kms_pipeline.steps.findings import DayRows, check_findings, note_findings, own_metrics
 from kms_pipeline.steps.query import DerivedStep
 from kms_pipeline.tables import refined
 from kms_pipeline.tables.derived_shapes import fit_derived
-from kms_pipeline.tables.form import form_of
-from kms_pipeline.tables.target import Target
+from kms_pipeline.tables.form import Counts, form_of
+from kms_pipeline.tables.stage import last_staged
+from kms_pipeline.tables.user_objects import is_constrained, may_read_tables, triggers_of
 from kms_pipeline.usercode.commands import POLL_SECONDS
 from kms_pipeline.usercode.functions import describe_exception, load_function
 
@@ -25,7 +28,12 @@ class RefinedStep(DerivedStep):
 
     def run(self) -> None:
         session, task, workflow, day = self.session, self.task, self.workflow, self.day
-        changed, options = refined.gather_changed(session, workflow, day), refined.options(workflow)
+        options, of_raw = refined.options(workflow), task.pending.get(self.work.graph.layer("raw", workflow))
+        changed = (
+            of_raw.written()
+            if of_raw and of_raw.is_pending
+            else refined.gather_changed(session, workflow, day)
+        )
         query = refined.derivation(workflow, changed)
         if query:
             columns = refined.derived_columns(session, workflow, query, day)
@@ -33,11 +41,17 @@ class RefinedStep(DerivedStep):
         else:
             rows, columns = self._call_function(options.python or "", changed)
             fit_derived(session, workflow, columns)
-        target = Target(session, workflow, day, self.work.run_id, undone=task.after_undo)
+        target = self._target()
         rows = rows or refined.materialize(target, query or "", columns)
         complete = not options.sql and not options.python
         copies = refined.one_row_per_key(target, rows, columns) if target.key and not complete else 0
-        refined.write_refined(target, rows, columns, changed, complete=complete)
+        if target.key:
+            refined.delete_refined(target, rows, changed, complete=complete)
+        if task.written:
+            target.counts.add(task.written.counts)
+        else:
+            # Raw has written the period's rows in key order.
+            refined.write_refined(target, rows, columns, complete=complete, ordered=complete)
         # Without a delivery of its own, the work should not grow with the table.
         is_quiet = task.version is None and (workflow.works_when_idle or workflow.table.repoints)
         derived = DayRows(session, workflow, day, workflow.subtopic, refined.delivered(target, rows))
@@ -49,6 +63,38 @@ class RefinedStep(DerivedStep):
         }
         if not task.accepted:
             check_findings(workflow, found)
+
+    def can_start_early(self) -> bool:
+        """Whether nothing but raw's changed rows decides its own."""
+        options, session = refined.options(self.workflow), self.session
+        return options.is_row_by_row and not (
+            may_read_tables(session, "\n".join(options.columns.values()))
+            or triggers_of(session, Relations.of(self.workflow).refined)
+            or is_constrained(session, Relations.of(self.workflow).refined)
+        )
+
+    def write_early(self, foreseen: str) -> Counts:
+        """Writes a row for each that raw is given in another transaction, also for those that it leaves unchanged."""
+        target, query = self._target(), refined.derivation(self.workflow, foreseen) or ""
+        columns = refined.derived_columns(self.session, self.workflow, self.query or "", self.day)
+        refined.write_refined(target, query, columns, complete=True, ordered=False)
+        return target.counts
+
+    def confirmed(self, early: Counts, raw: Metrics) -> Counts | None:
+        """The step's counts, if `write_early` has left alone each row that raw has. A changed spec may not."""
+        stage, version = self.work.graph.layer("stage", self.workflow), self.task.version
+        inserted, updated, unchanged = (
+            int(raw[f"raw_{name}_count"] or 0) for name in ("insert", "update", "unchanged")
+        )
+        is_same_delivery = version and last_staged(self.session, stage, self.day, version)
+        if not is_same_delivery or (early.insert, early.update + early.unchanged) != (
+            inserted,
+            updated + unchanged,
+        ):
+            return None
+        if unchanged and early.update and refined.has_updates_of_its_own(self._target()):
+            return None
+        return replace(early, unchanged=early.unchanged - unchanged)
 
     def _call_function(self, name: str, rows: str) -> tuple[str | None, Columns]:
         """Returns a scratch table with the rows that the function makes of the changed ones."""

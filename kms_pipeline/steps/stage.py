@@ -18,7 +18,6 @@ class StageStep(Runnable):
         staged = load_stage(
             self.session, *task.step, task.version, self.work.archive, task.buffer, on_rows=profiler.add
         )
-        self.work.listener.staged()
         if staged.erased and stage.erased_with:
             from kms_pipeline.erasure.along import record_staged
 

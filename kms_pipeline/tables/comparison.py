@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import date
+from functools import partial
 
 from kms_pipeline.spec.relations import Relation, listed, quote
 from kms_pipeline.spec.workflows import Workflow
@@ -9,13 +10,20 @@ from kms_pipeline.sql.catalog import Columns, scratch_table
 from kms_pipeline.sql.layouts import Tracked, main_table, period_column, period_type, versions_table
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import Step
+from kms_pipeline.tables.pending_undo import PendingUndo
 from kms_pipeline.tables.target import Target
 
 
 class Comparison:
-    """Create it before the undo, and call `changed_rows` after the replay."""
+    """Create it before the undo, and call `changed_rows` after the replay.
 
-    def __init__(self, session: Session, first_days: Mapping[Workflow, date]) -> None:
+    Of a table whose undo is put off, it compares only the versions that are undone with those that are written.
+    """
+
+    def __init__(
+        self, session: Session, first_days: Mapping[Workflow, date], pending: Mapping[Workflow, PendingUndo]
+    ) -> None:
+        self._pending = pending
         tables = (Target(session, w, first, "", table=_compared(w)) for w, first in first_days.items())
         self._session, self._tables = session, [table for table in tables if table.columns]
         self._type = next((period_type(workflow.topic) for workflow in first_days), "date")
@@ -26,7 +34,13 @@ class Comparison:
             _own_scratch(table, columns) if table.form.is_portable else shared for table in self._tables
         ]
         for number, table in enumerate(self._tables):
-            table.run(f"INSERT INTO {self._before[number]} SELECT {number}, * FROM {_written(table)}")
+            if table.workflow in pending:
+                pending[table.workflow].noting = partial(self._noting, number)
+            else:
+                table.run(self._noting(number, table, table.relation, table.images))
+
+    def _noting(self, number: int, table: Target, rows: Relation | str, images: Relation | str) -> str:
+        return f"INSERT INTO {self._before[number]} SELECT {number}, * FROM {_written(table, rows, images)}"
 
     def changed_rows(self) -> dict[Step, int]:
         changed = {
@@ -39,9 +53,10 @@ class Comparison:
     def _compare(self, number: int, table: Target) -> list[tuple[date, int]]:
         """Compares a sum for each period first, so that only the periods that differ are compared key by key."""
         shard = ", _shard" * bool(table.form.shard_column)
+        is_new = "_loaded_at = now()" if table.workflow in self._pending else "true"
         both = f"""(
             SELECT day, key, value{shard}, -1 AS sign FROM {self._before[number]} WHERE workflow = {number}
-            UNION ALL SELECT *, 1 FROM {_written(table)}
+            UNION ALL SELECT *, 1 FROM {_written(table, table.relation, table.images, is_new)}
         ) AS _both"""
         # Hashed again, since two rows that swap a value would leave a plain sum as it was.
         differing = table.rows(
@@ -77,16 +92,16 @@ def _compared(workflow: Workflow) -> Tracked:
     return versions_table(workflow) if is_dated else main_table(workflow)
 
 
-def _written(table: Target) -> str:
+def _written(table: Target, rows: Relation | str, images: Relation | str, only: str = "true") -> str:
     """Each row version and deletion that the periods from `:period` on have written: its period, and two hashes."""
     key = _hash(table.workflow, listed(table.key)) if table.key else "0::bigint"
     value = _hash(table.workflow, listed(name for name in table.columns if not name.startswith("_")))
     period = period_column(table.workflow.topic)
     shard = f", {quote(table.form.shard_column)}" if table.form.shard_column else ""
-    since = f"{period} >= :period AND {table.is_real('_t')}"
-    written = [f"SELECT {period}, {key}, {value}{shard} FROM {table.relation} AS _t WHERE {since}"]
+    since = f"{period} >= :period AND {table.is_real('_t')} AND {only}"
+    written = [f"SELECT {period}, {key}, {value}{shard} FROM {rows} AS _t WHERE {since}"]
     if table.key:
-        images = f"{table.images} AS _t WHERE _changed_on >= :period"
+        images = f"{images} AS _t WHERE _changed_on >= :period"
         written += [
             f"SELECT {period}, {key}, {value}{shard} FROM {images} AND {since}",
             f"SELECT _changed_on, {key}, ~{key}{shard} FROM {images} AND _deleted",

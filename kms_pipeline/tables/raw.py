@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from kms_pipeline.spec.links import DELIVERED_ON
 from kms_pipeline.spec.relations import Relations, joined, listed, quote
 from kms_pipeline.sql.layouts import row_columns, sequence_table
+from kms_pipeline.sql.values import literal
 from kms_pipeline.tables import references
 from kms_pipeline.tables.history import write_history
 from kms_pipeline.tables.numbers import give_numbers, number_join
 from kms_pipeline.tables.repointing import repoint
 from kms_pipeline.tables.row_filter import RowFilter
+from kms_pipeline.tables.shortcuts import MAX_POSITIONS, is_among, pays
 from kms_pipeline.tables.snapshots import Difference
 from kms_pipeline.tables.target import Target, as_delivered
 from kms_pipeline.tables.unchanged import is_worth_a_join, without_unchanged
+from kms_pipeline.tables.user_objects import triggers_of
 from kms_pipeline.tables.versions import Versions
 
 
@@ -37,6 +40,8 @@ class RawWriter:
     def write(self, difference: Difference | None = None) -> SideEffects:
         """With a `difference`, only its rows and keys are looked at."""
         raw, table = self._raw, self._table
+        if raw.pending and (self._within is not None or self._lacking()):
+            raw.pending.finish()  # This delivery's effect depends on all stored rows.
         absent = self._absent(difference)
         if table.dated_by:
             self._write_versions(absent)
@@ -51,12 +56,31 @@ class RawWriter:
             self._remember_sequence(quote(table.sequence))
         return self._effects
 
+    def foreseen(self) -> str | None:
+        """The rows that `write` is about to upsert, as raw would store them, in a query for another session.
+
+        It is None unless they are many, and are stored as they were delivered.
+        """
+        raw, row_filter, stage = self._raw, self._filter, self._names.stage
+        if self._within is not None or self._table.dated_by or raw.form.is_portable:
+            return None
+        if not pays(row_filter.staged.rows) or row_filter.counts.total() > MAX_POSITIONS:
+            return None
+        values, _ = self._values("_t")
+        is_plain = values == as_delivered(values) and {*values, *raw.load_values} == {*raw.columns}
+        if not is_plain or triggers_of(raw.session, raw.relation):
+            return None
+        values |= raw.load_values | {"_loaded_at": literal(raw.session.now())}
+        select = ", ".join(f"{values[name]}::{type_} AS {quote(name)}" for name, type_ in raw.columns.items())
+        is_taken = is_among(row_filter.positions()) if row_filter.counts.total() else "false"
+        return raw.bound(f"(SELECT {select} FROM {stage} AS _s WHERE NOT {is_taken})")
+
     def _write_rows(self, absent: str | None, difference: Difference | None) -> None:
         raw, rows = self._raw, difference.rows if difference else self._filter.rows
         if absent:
             raw.delete(absent)
         elif self._within is None and self._filter.counts["tombstone"]:
-            raw.delete(f"{raw.is_real('_t')} AND {raw.among(self._filter.taken('tombstone'))}")
+            raw.delete_keys(self._filter.taken("tombstone"), raw.is_real("_t"))
         # First, so that a row that comes again as it was counts as unchanged.
         self._effects.repointed = repoint(raw, [one for one in self._pointers if one.options.repoints])
         self._add_keys(rows)

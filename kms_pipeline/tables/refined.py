@@ -59,12 +59,16 @@ def derivation(workflow: Workflow, changed: str) -> str | None:
         return None
     if refined.sql:
         return f"(WITH changed AS NOT MATERIALIZED {changed} SELECT * FROM {enclosed(refined.sql)} AS _q)"
+    select = ", ".join(f"{value} AS {quote(name)}" for name, value in derived_values(workflow).items())
+    return f"(SELECT {select} FROM {changed} AS {quote(workflow.subtopic)})"
+
+
+def derived_values(workflow: Workflow) -> dict[str, str]:
+    """Each column's expression over a raw row, where no query or function derives them."""
+    refined = options(workflow)
     values = {name: quote(name) for name in workflow.table.raw_columns if name not in refined.drop}
     values |= {name: enclosed(expression) for name, expression in refined.columns.items()}
-    if workflow.topic.is_referenced(workflow.subtopic):
-        values["_embryo"] = "_embryo"
-    select = ", ".join(f"{value} AS {quote(name)}" for name, value in values.items())
-    return f"(SELECT {select} FROM {changed} AS {quote(workflow.subtopic)})"
+    return values | ({"_embryo": "_embryo"} if workflow.topic.is_referenced(workflow.subtopic) else {})
 
 
 def derived_columns(session: Session, workflow: Workflow, query: str, day: date) -> Columns:
@@ -123,7 +127,16 @@ def one_row_per_key(refined: Target, derived: str, columns: Columns) -> int:
     return copies
 
 
-def write_refined(refined: Target, rows: str, columns: Columns, changed: str, *, complete: bool) -> None:
+def delete_refined(refined: Target, rows: str, changed: str, *, complete: bool) -> None:
+    """Deletes the keys that raw has deleted, and the changed ones for which no row was derived."""
+    names = Relations.of(refined.workflow)
+    deleted = f"(SELECT * FROM {names.images('raw')} WHERE _changed_on = :period AND _deleted)"
+    refined.delete_keys(deleted, f"NOT {refined.among(str(names.raw))}")
+    if not complete:
+        refined.delete(refined.among(f"(SELECT * FROM {changed} AS _t WHERE NOT {refined.among(rows)})"))
+
+
+def write_refined(refined: Target, rows: str, columns: Columns, *, complete: bool, ordered: bool) -> None:
     """`complete` says that the rows are one for each changed raw row, with its `_embryo`."""
     values = _as_stored(refined, columns)
     if not refined.key:
@@ -138,14 +151,18 @@ def write_refined(refined: Target, rows: str, columns: Columns, changed: str, *,
             else f"CASE WHEN {refined.is_stored('_r')} THEN _r._embryo ELSE false END"
         )
         joins = "" if complete else f"LEFT JOIN {names.raw} AS _r ON {joined(refined.key, '_r', '_s')}"
-    deleted = f"(SELECT * FROM {names.images('raw')} WHERE _changed_on = :period AND _deleted)"
-    refined.delete(f"{refined.among(deleted)} AND NOT {refined.among(str(names.raw))}")
-    if not complete:
-        refined.delete(refined.among(f"(SELECT * FROM {changed} AS _t WHERE NOT {refined.among(rows)})"))
-    # Raw has written the period's rows in key order.
-    refined.upsert(rows, values, joins, ordered=complete)
+    refined.upsert(rows, values, joins, ordered=ordered)
     if refined.workflow.is_watched:
         refined.refresh_statistics()
+
+
+def has_updates_of_its_own(refined: Target) -> bool:
+    """Whether the period has updated a row that it has not updated in raw."""
+    own, of_raw = (
+        f"SELECT {listed(refined.key)} FROM {images} WHERE _changed_on = :period AND NOT _deleted"
+        for images in (refined.images, Relations.of(refined.workflow).images("raw"))
+    )
+    return bool(refined.rows(f"({own}) EXCEPT ({of_raw}) LIMIT 1"))
 
 
 def write_result(target: Target, query: str, columns: Columns, scope: str) -> tuple[str, int]:

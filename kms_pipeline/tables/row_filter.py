@@ -8,6 +8,7 @@ from kms_pipeline.spec.errors import DeliveryError
 from kms_pipeline.spec.relations import Relation, Relations, joined, listed, quote
 from kms_pipeline.sql.values import enclosed, literal
 from kms_pipeline.state.rejects import RejectBuffer
+from kms_pipeline.tables.shortcuts import POSITION
 from kms_pipeline.tables.stage_input import Staged
 from kms_pipeline.tables.target import Target
 
@@ -56,6 +57,15 @@ class RowFilter:
             SELECT _s.*, _column, _reason FROM {self._names.stage} AS _s
             JOIN {self.dispositions} AS _f ON {self._same_row} AND _disposition = '{disposition}'
         )"""
+
+    def positions(self) -> list[int]:
+        """Those of the rows that it has taken."""
+        if not self.counts.total():
+            return []
+        positions: list[int] = self._session.value(
+            f"SELECT array_agg({POSITION}) FROM {self.dispositions} AS _s"
+        )
+        return positions
 
     def _row(self, alias: str) -> str:
         """The select list that names a staged row."""

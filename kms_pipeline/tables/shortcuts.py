@@ -28,6 +28,11 @@ def pays(rows: int) -> bool:
     return are_allowed() and (rows >= _MIN_ROWS or os.environ.get("KMS_TEST_SHORTCUTS") == "always")
 
 
+def is_too_many(rewritten: int, versions: int) -> bool:
+    """Whether a correction changes so many of a table's versions that one undo of them all is quicker."""
+    return rewritten > max(versions / 4, _MIN_ROWS)
+
+
 def is_among(positions: Iterable[int]) -> str:
     """The condition that a staged row `_s` has one of these positions. The server hashes them."""
     return f"{POSITION} = ANY('{{{','.join(map(str, positions))}}}'::bigint[])"

@@ -12,7 +12,7 @@ from kms_pipeline.sql.catalog import scratch_table, stored_columns
 from kms_pipeline.state.snapshots import read_applied, read_bucket, write_applied
 from kms_pipeline.tables.ahead import ahead
 from kms_pipeline.tables.row_filter import RowFilter
-from kms_pipeline.tables.shortcuts import MAX_POSITIONS, POSITION, is_among
+from kms_pipeline.tables.shortcuts import MAX_POSITIONS, is_among
 from kms_pipeline.tables.target import Target
 from kms_pipeline.tables.user_objects import triggers_of
 
@@ -51,11 +51,7 @@ class Snapshot:
         self._left_out: list[int] = []
         self._before: _Writers = {}
         if self._is_possible:
-            self._before = self._writers("false")[0]
-            if taken:
-                self._left_out = raw.value(
-                    f"SELECT array_agg({POSITION}) FROM {row_filter.dispositions} AS _s"
-                )
+            self._before, self._left_out = self._writers("false")[0], row_filter.positions()
 
     def difference(self) -> Difference | None:
         """None if every row has to be compared by the server."""

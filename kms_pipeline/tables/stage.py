@@ -29,12 +29,16 @@ def lock_stage(session: Session, workflow: Workflow) -> None:
     lock(session, f"stage/{workflow.topic.name}/{workflow.subtopic}")
 
 
+def last_staged(session: Session, stage: Workflow, day: date, version: InputVersion) -> Staged | None:
+    """Describes this delivery if it is the last one that was staged."""
+    facts = read_staged(session, stage, _token(stage, day, version))
+    return Staged(**facts) if facts else None
+
+
 def held(session: Session, stage: Workflow, day: date, version: InputVersion) -> Staged | None:
     """Describes the stage table's rows if they are this whole delivery."""
-    facts = read_staged(session, stage, _token(stage, day, version))
-    if not facts:
+    if not (staged := last_staged(session, stage, day, version)):
         return None
-    staged = Staged(**facts)
     untouched = "xmin = :writer::xid" if staged.writer else "true"
     count = f"SELECT count(*), count(*) FILTER (WHERE {untouched}) FROM {Relations.of(stage).stage}"
     return staged if session.rows(count, writer=staged.writer) == [(staged.rows, staged.rows)] else None

@@ -7,17 +7,20 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 from datetime import date
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kms_pipeline.spec.relations import Relation, joined, listed, quote
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import Columns, stored_columns
 from kms_pipeline.sql.layouts import IS_REAL, Tracked, load_columns, main_table, period_column
 from kms_pipeline.sql.session import Session
-from kms_pipeline.sql.values import literal
+from kms_pipeline.sql.values import bind, literal
 from kms_pipeline.state.metrics import Metrics, logged_rows
 from kms_pipeline.tables.form import Counts, Values, form_of
 from kms_pipeline.tables.user_objects import suppressed, triggers_of
+
+if TYPE_CHECKING:
+    from kms_pipeline.tables.pending_undo import PendingUndo
 
 _LOAD_VALUES = {"_data_date": ":day", "_period_start": ":period", "_run_id": ":run_id", "_loaded_at": "now()"}
 
@@ -31,15 +34,20 @@ class Target:
         run_id: str,
         *,
         undone: bool = False,
+        pending: "PendingUndo | None" = None,
         table: Tracked | None = None,
     ) -> None:
-        """`undone` says that this transaction has undone later periods. `table` defaults to the workflow's own."""
+        """`table` defaults to the workflow's own.
+
+        `undone` says that this transaction has undone later periods, or has put that off as `pending`.
+        """
         table = table or main_table(workflow)
         self.session, self.workflow, self.day, self.run_id = session, workflow, day, run_id
         self.relation, self.images, self.key, self.undone = table.relation, table.images, table.key, undone
         self.columns = stored_columns(session, self.relation)
         self.has_embryos = "_embryo" in self.columns
         self.counts, self.form = Counts(), form_of(session, workflow)
+        self._pending = pending
         self.counted: int | None = None
         """The number of delivered rows in the table, if they were counted after the last write."""
         self.parameters = {**workflow.topic.calendar.parameters(day), "run_id": run_id}
@@ -47,6 +55,11 @@ class Target:
         self.is_written = f"{period_column(workflow.topic)} = :period"
         """The condition that this period has written a row."""
         self._load_columns, self._load_values = listed(self.load_values), ", ".join(self.load_values.values())
+
+    @property
+    def pending(self) -> "PendingUndo | None":
+        """It is set as long as the table still holds later periods."""
+        return self._pending if self._pending and self._pending.is_pending else None
 
     def beside(self, table: Tracked) -> "Target":
         """Another table that the same step writes."""
@@ -61,6 +74,10 @@ class Target:
 
     def value(self, sql: str) -> Any:
         return self.session.value(sql, **self.parameters)
+
+    def bound(self, sql: str) -> str:
+        """The SQL with this period's values in it, for another step to run."""
+        return bind(sql, {name: literal(value) for name, value in self.parameters.items()})
 
     def gather(self, name: str, columns: Columns, query: str) -> str:
         """Runs a query once, into a scratch table whose size the planner knows."""
@@ -115,6 +132,9 @@ class Target:
         nobody else writes while the group's lock is held, so they need not look for conflicts.
         Rows that come `ordered`, or nearly so, are spared the sort.
         """
+        if self.pending:
+            rows, values, joins = self.pending.keep(self, rows, values, joins)
+            ordered = False
         if self.has_embryos:
             values = {"_embryo": "false", **values}
         order = "" if ordered else f"ORDER BY {listed(self.key)}"
@@ -175,6 +195,12 @@ class Target:
         if self._has_triggers:
             self.check(self.value(f"SELECT count(*) FROM {self.relation} AS _t WHERE {condition}"), "deleted")
 
+    def delete_keys(self, keys: str, condition: str) -> None:
+        """Deletes the rows `_t` that have one of these keys, and meet the condition."""
+        if self.pending:
+            self.pending.undo_keys(keys)
+        self.delete(f"{self.among(keys)} AND {condition}")
+
     def among(self, keys: str) -> str:
         """The condition that the key of a row `_t` is among these."""
         return f"EXISTS (SELECT FROM {keys} AS _k WHERE {joined(self.key, '_k', '_t')})"
@@ -182,6 +208,8 @@ class Target:
     def real_count(self) -> int:
         if self.counted is not None:
             return self.counted
+        if self.pending:
+            return self.pending.count(self)
         return int(
             self.session.value(f"SELECT count(*) FROM {self.relation} AS _t WHERE {self.is_real('_t')}")
         )
@@ -204,7 +232,7 @@ class Target:
 
     def refresh_statistics(self) -> None:
         """A period that the planner has never seen counts as one row, and plans for one row can take hours."""
-        if self.counts.insert + self.counts.update > 1000:
+        if self.counts.insert + self.counts.update > 1000 and not self.pending:
             self.form.analyze(self.relation, [period_column(self.workflow.topic)], detail=10)
 
 

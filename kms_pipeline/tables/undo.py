@@ -1,6 +1,6 @@
 """Takes a table back to the start of a period, in one pass, without locking its readers out."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import date
 
 from kms_pipeline.spec.relations import Relations
@@ -14,9 +14,9 @@ from kms_pipeline.tables.target import Target
 from kms_pipeline.tables.user_objects import allow_deletes, take_out
 
 
-def undo(session: Session, first_days: Mapping[Workflow, date]) -> None:
+def undo(session: Session, first_days: Mapping[Workflow, date], *, but: Container[Workflow] = ()) -> None:
     """Undoes each of a group's workflows from its period on."""
-    for workflow, first in first_days.items():
+    for workflow, first in ((w, day) for w, day in first_days.items() if w not in but):
         period, is_raw = period_column(workflow.topic), workflow.traits.loads_delivery
         for tracked in tracked_tables(workflow):
             table = Target(session, workflow, first, "", table=tracked)

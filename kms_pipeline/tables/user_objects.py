@@ -1,5 +1,7 @@
 """Users' own foreign keys, triggers, views and publications on the tables that we write."""
 
+import re
+
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relation, quote
 from kms_pipeline.sql.catalog import identifying
@@ -18,6 +20,38 @@ def triggers_of(session: Session, relation: Relation) -> list[str]:
         name=str(relation),
     )
     return [name for (name,) in rows]
+
+
+def is_constrained(session: Session, relation: Relation) -> bool:
+    """Whether anything but its key ties a row to other rows: a foreign key, a unique index or an exclusion."""
+    return bool(
+        session.rows(
+            """
+            SELECT FROM pg_constraint WHERE contype = 'f' AND to_regclass(:name) IN (conrelid, confrelid)
+            UNION ALL
+            SELECT FROM pg_index
+            WHERE indrelid = to_regclass(:name) AND (indisunique OR indisexclusion) AND NOT indisprimary
+            """,
+            name=str(relation),
+        )
+    )
+
+
+def has_query(sql: str) -> bool:
+    return bool(re.search(r"(?i)\b(select|table)\b", sql))
+
+
+def names_in(sql: str) -> set[str]:
+    return {*re.findall(r"\w+", sql.lower()), *re.findall(r'"([^"]+)"', sql)}
+
+
+def may_read_tables(session: Session, sql: str) -> bool:
+    """Whether a user's SQL has a query, or names a function that is neither PostgreSQL's own nor immutable."""
+    functions = """
+        SELECT FROM pg_proc
+        WHERE proname = ANY(:names::name[]) AND pronamespace <> 'pg_catalog'::regnamespace AND provolatile <> 'i'
+    """
+    return has_query(sql) or bool(sql.strip() and session.rows(functions, names=names_in(sql)))
 
 
 def tables_behind_views(session: Session, names: set[str]) -> list[tuple[str, str]]:

@@ -3,8 +3,10 @@
 from collections import Counter
 
 # The parts of the spec that come and go.
-OPTIONS = ("filter", "references", "refined", "rule", "column", "totals")
-USUAL = frozenset({"filter", "references", "refined"})
+OPTIONS = ("filter", "references", "refined", "rule", "column", "totals", "history")
+USUAL = frozenset({"filter", "references", "refined", "history"})
+# Where nothing reads the sales, a correction leaves their equal versions in place.
+PLAIN = frozenset({"filter", "refined"})
 
 
 def spec_of(options, name="{date}"):
@@ -27,7 +29,7 @@ tables:
     file: "sales_{name}.csv"
     key: [sale]
     delivery: delta
-    history: true
+    {line("history", "history: true")}
     max_rejects: 100%
     delete_when: size = 0
     {line("filter", "filter: sale > 0")}

@@ -14,7 +14,7 @@ from kms_pipeline.planning.planner import Planner
 from kms_pipeline.spec.calendar import spell
 from kms_pipeline.tables import undo
 from kms_pipeline_tests.feed import Feed, loaded, with_database
-from kms_pipeline_tests.runner.model import BAD, HEADERS, OPTIONS, USUAL, Model, spec_of
+from kms_pipeline_tests.runner.model import BAD, HEADERS, OPTIONS, PLAIN, USUAL, Model, spec_of
 
 ACTIONS = (
     *("nothing", "load", "load", "again", "resend", "resend", "stage_alone", "skip", "break_a_file"),
@@ -40,8 +40,8 @@ def doings(report):
 
 
 class Story:
-    def __init__(self, feed, calendar):
-        self.feed, self.options, (self.heading, self.name) = feed, USUAL, CALENDARS[calendar]
+    def __init__(self, feed, calendar, options=USUAL):
+        self.feed, self.options, (self.heading, self.name) = feed, options, CALENDARS[calendar]
         self.pinned, self.loaded, self.numbers, self.sent = [], 0, {}, {}
         self.write_spec()
         topic = feed.graph().topic
@@ -169,12 +169,13 @@ class Story:
             real = "_embryo IS FALSE" if name == "shops" and "references" in self.options else "true"
             raw = rows(f"SELECT {real}, {stamp}, {HEADERS[name]} FROM t_raw.{name}")
             assert {row[2]: (row[3:] if row[0] else None, number(row[1])) for row in raw} == table.raw
-            history = rows(
-                f"SELECT valid_from, valid_to, {HEADERS[name]} FROM t_raw.{name}_hist ORDER BY 3, 1"
-            )
-            assert [[row[2], row[3:], *map(number, row[:2])] for row in history] == sorted(
-                table.history, key=lambda v: (v[0], v[2])
-            )
+            if name == "shops" or "history" in self.options:
+                history = rows(
+                    f"SELECT valid_from, valid_to, {HEADERS[name]} FROM t_raw.{name}_hist ORDER BY 3, 1"
+                )
+                assert [[row[2], row[3:], *map(number, row[:2])] for row in history] == sorted(
+                    table.history, key=lambda v: (v[0], v[2])
+                )
             if f"refined/{name}" in graph:
                 refined = rows(f"SELECT {key}, half, {real}, {stamp} FROM t_refined.{name}")
                 assert {row[0]: (*row[1:3], number(row[3])) for row in refined} == table.refined
@@ -210,9 +211,14 @@ def another(feed):
 
 
 @pytest.mark.parametrize(
-    ("calendar", "shortcuts"), [("day", "never"), *((one, "always") for one in CALENDARS)]
+    ("calendar", "shortcuts", "options"),
+    [
+        ("day", "never", USUAL),
+        *((one, "always", USUAL) for one in CALENDARS),
+        *((one, "always", PLAIN) for one in ("day", "hour")),
+    ],
 )
-def test_any_sequence_of_actions_equals_the_model(feed, monkeypatch, calendar, shortcuts):
+def test_any_sequence_of_actions_equals_the_model(feed, monkeypatch, calendar, shortcuts, options):
     """KMS_TEST_STORIES asks for more stories. Those of days are played with and without the shortcuts."""
     stories = int(os.environ.get("KMS_TEST_STORIES") or (6 if calendar == "day" else 1))
     monkeypatch.setenv("KMS_TEST_SHORTCUTS", shortcuts)
@@ -222,7 +228,7 @@ def test_any_sequence_of_actions_equals_the_model(feed, monkeypatch, calendar, s
     @given(SCRIPTS)
     def play(script):
         with another(feed) as other:
-            Story(other, calendar).play(script)
+            Story(other, calendar, options).play(script)
 
     play()
 
