@@ -3,6 +3,8 @@
 Commands import what is slow to load inside their functions, so that `--help` and `status` stay quick.
 """
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -77,6 +79,7 @@ for _commands in (
 def main() -> None:
     # The pool prints a traceback for a connection that has died. The statement that met it reports the error.
     logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
+    atexit.register(gc.freeze)  # Python would look for garbage among all imports as it exits.
     try:
         app(prog_name="kms")
     except KmsError as error:

@@ -9,7 +9,7 @@ from typing import Any
 from kms_pipeline.planning.actions import Action
 from kms_pipeline.planning.decide import decide
 from kms_pipeline.planning.decisions import Blocked, Decision, Observe, Replay, Run, Skip
-from kms_pipeline.planning.driver import Effect, Executor, next_run
+from kms_pipeline.planning.driver import Effect, Executor
 from kms_pipeline.planning.facts import Facts
 from kms_pipeline.planning.logs import LogReader
 from kms_pipeline.planning.observing import observe
@@ -17,7 +17,7 @@ from kms_pipeline.planning.outcomes import failure_of
 from kms_pipeline.planning.request import Outcome
 from kms_pipeline.planning.staleness import outdated_by
 from kms_pipeline.runner.attempts import Attempts
-from kms_pipeline.runner.head_start import HeadStart
+from kms_pipeline.runner.head_start import HeadStart, may_give_head_start
 from kms_pipeline.runner.perform import Performer
 from kms_pipeline.runner.replay import execute_replay
 from kms_pipeline.runner.transactions import Sessions, load_transaction
@@ -109,25 +109,17 @@ class Execution(Executor):
 
     def _run(self, facts: Facts, decision: Run) -> Effect:
         """A raw step may give refined a head start. That step then follows at once, since it holds locks."""
-        action, performer, graph = decision.action, self._performer(facts), facts.graph
-        started: list[tuple[Facts, Run, HeadStart]] = []
-        with ExitStack() as stack:
-
-            def start_refined(foreseen: str) -> None:
-                if following := next_run(facts, decision, graph.layer("refined", action.workflow)):
-                    start = HeadStart(self.sessions, performer, following[1].action, foreseen)
-                    started.append((*following, stack.enter_context(start)))
-
-            has_room = facts.project.settings.parallel > 1 and not graph.spans_nodes and not action.staging
-            may_start = has_room and action.workflow.traits.loads_delivery and action.workflow.table.refined
-            begun = self._begun(performer, action)
-            effect = self._load(
-                facts, decision, performer, begun, on_foreseen=start_refined if may_start else None
-            )
-            for after, refined, start in started:
-                if all(outcome.ok for outcome in effect.outcomes) and (written := start.result(action)):
-                    then = self._load(after, refined, performer, start.taken_over(), written=written)
-                    return replace(effect, then=(refined, then))
+        performer = self._performer(facts)
+        begun = self._begun(performer, decision.action)
+        if not may_give_head_start(facts, decision):
+            return self._load(facts, decision, performer, begun)
+        with HeadStart(self.sessions, performer, facts, decision) as start:
+            effect = self._load(facts, decision, performer, begun, on_foreseen=start.begin)
+            if all(outcome.ok for outcome in effect.outcomes) and (written := start.result()):
+                refined = self._load(
+                    start.facts, start.decision, performer, start.taken_over(), written=written
+                )
+                return replace(effect, then=(start.decision, refined))
         return effect
 
     @contextmanager

@@ -9,47 +9,60 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from time import monotonic
 
-from kms_pipeline.planning.actions import Action
+from kms_pipeline.planning.decisions import Run
+from kms_pipeline.planning.driver import next_run
+from kms_pipeline.planning.facts import Facts
 from kms_pipeline.runner.perform import Performer
 from kms_pipeline.runner.transactions import Sessions, use_load_settings
-from kms_pipeline.spec.errors import KmsError
+from kms_pipeline.spec.errors import KmsError, TransientError
 from kms_pipeline.sql.session import Session
 from kms_pipeline.steps.base import Task, Written
 from kms_pipeline.steps.refined import RefinedStep
+from kms_pipeline.tables.raw import Foreseen
+
+
+def may_give_head_start(facts: Facts, decision: Run) -> bool:
+    workflow = decision.action.workflow
+    has_refined = workflow.traits.loads_delivery and workflow.table.refined
+    # No other connection sees rows that are staged in raw's own transaction.
+    is_visible = not decision.action.staging and not facts.graph.spans_nodes
+    return bool(has_refined) and is_visible and facts.project.settings.parallel > 1
 
 
 class HeadStart(ExitStack):
-    """Leaving it rolls back whatever was not taken over."""
+    """Enter it around a raw step. Leaving it rolls back whatever was not taken over."""
 
-    def __init__(self, sessions: Sessions, performer: Performer, action: Action, foreseen: str) -> None:
+    facts: Facts
+    """As they will be after raw."""
+    decision: Run
+    """About refined."""
+    _session: Session
+
+    def __init__(self, sessions: Sessions, performer: Performer, facts: Facts, raw: Run) -> None:
         super().__init__()
-        self._sessions, self._performer, self._action = sessions, performer, action
-        self._session = self.enter_context(sessions.open())
+        self._sessions, self._performer, self._before, self._raw = sessions, performer, facts, raw
         self._transaction = ExitStack()
-        self.callback(self._roll_back)
-        pool = self.enter_context(ThreadPoolExecutor(1, thread_name_prefix="refined"))
-        self._writing: Future[Written | None] = pool.submit(self._write, foreseen)
-        self.callback(self._stop)
+        self._writing: Future[Written | None] | None = None
 
-    def _write(self, foreseen: str) -> Written | None:
-        session, workflow, started = self._session, self._action.workflow, monotonic()
-        step = RefinedStep(self._performer.work(session), Task(*self._action.step, self._action.version))
-        if not step.can_start_early():
-            return None
-        step.prepare()
-        self._transaction.enter_context(session.transaction())
-        use_load_settings(session, workflow.topic)
-        with session.time_limit(workflow.timeout):
-            counts = step.write_early(foreseen)
-        return Written(counts, monotonic() - started)
+    def begin(self, foreseen: Foreseen) -> None:
+        """Does nothing unless the run goes on with refined."""
+        refined = self._before.graph.layer("refined", self._raw.action.workflow)
+        if not (following := next_run(self._before, self._raw, refined)):
+            return
+        self.facts, self.decision = following
+        with suppress(TransientError):  # The server may have no connection to spare.
+            self._session = self.enter_context(self._sessions.open())
+            self.callback(self._roll_back)
+            pool = self.enter_context(ThreadPoolExecutor(1, thread_name_prefix="refined"))
+            self._writing = pool.submit(self._write, foreseen)
+            self.callback(self._stop, self._writing)
 
-    def result(self, raw: Action) -> Written | None:
-        """Waits for the rows. It is None unless they are those that raw has written."""
-        with suppress(KmsError):  # The step will meet the error again, and report it.
-            if written := self._writing.result():
-                step = RefinedStep(self._performer.work(self._session), Task(*self._action.step, raw.version))
-                if counts := step.confirmed(written.counts, self._performer.metrics(raw)):
-                    return Written(counts, written.seconds)
+    def result(self) -> Written | None:
+        """Waits for the rows, once raw has committed. It is None unless they can be taken over."""
+        with suppress(Exception):  # The step will meet the error again, and report it.
+            if self._writing and (written := self._writing.result()):
+                counts = self._step.confirmed(written.counts, self._performer.metrics(self._raw.action))
+                return Written(counts, written.seconds) if counts else None
         return None
 
     @contextmanager
@@ -57,13 +70,29 @@ class HeadStart(ExitStack):
         """Commits at its end."""
         with self._transaction:
             with self._sessions.open() as other:
-                self._performer.attempts.begin(other, self._action.step)
+                self._performer.attempts.begin(other, self.decision.action.step)
             yield self._session
 
-    def _stop(self) -> None:
-        if not self._writing.done():
+    @property
+    def _step(self) -> RefinedStep:
+        action = self.decision.action
+        return RefinedStep(self._performer.work(self._session), Task(*action.step, action.version))
+
+    def _write(self, foreseen: Foreseen) -> Written | None:
+        step, started = self._step, monotonic()
+        if not step.can_start_early():
+            return None
+        step.prepare()
+        self._transaction.enter_context(self._session.transaction())
+        use_load_settings(self._session, step.workflow.topic)
+        with self._session.time_limit(step.workflow.timeout):
+            return Written(step.write_early(foreseen), monotonic() - started)
+
+    def _stop(self, writing: Future[Written | None]) -> None:
+        if not writing.done():
             self._session.interrupt("raw has not loaded")
 
     def _roll_back(self) -> None:
+        """A transaction that is left by an error is rolled back. One that was taken over has ended already."""
         with suppress(KmsError), self._transaction:
-            raise KmsError("rolled back")
+            raise KmsError("not taken over")

@@ -16,6 +16,7 @@ from kms_pipeline.state.versions import InputVersion
 from kms_pipeline.storage.archive import Archive
 from kms_pipeline.tables.form import Counts
 from kms_pipeline.tables.pending_undo import PendingUndo
+from kms_pipeline.tables.raw import Foreseen
 from kms_pipeline.tables.target import Target
 
 
@@ -50,7 +51,7 @@ class Task:
     """A replay counts a table only in its first and last period, since each count reads the undone rows too."""
     pending: Mapping[Workflow, PendingUndo] = field(default_factory=dict)
     """The undos that a replay has put off."""
-    on_foreseen: Callable[[str], None] | None = None
+    on_foreseen: Callable[[Foreseen], None] | None = None
     """Raw tells it which rows it is about to write, if another session can read them."""
     written: Written | None = None
     metrics: Metrics = field(default_factory=dict)

@@ -55,13 +55,15 @@ class RawStep(Runnable):
 
     def _write(self, raw: Target, row_filter: RowFilter) -> SideEffects:
         writer = RawWriter(raw, row_filter, self._complete_within)
-        if self.task.on_foreseen and (rows := writer.foreseen()):
-            self.task.on_foreseen(rows)
-        if not row_filter.staged.snapshot:
-            return writer.write()
-        snapshot = Snapshot(raw, row_filter, row_filter.staged.snapshot)
-        effects = writer.write(snapshot.difference())
-        snapshot.remember()
+        snapshot = (
+            Snapshot(raw, row_filter, row_filter.staged.snapshot) if row_filter.staged.snapshot else None
+        )
+        difference = snapshot.difference() if snapshot else None
+        if self.task.on_foreseen and (foreseen := writer.foreseen(difference)):
+            self.task.on_foreseen(foreseen)
+        effects = writer.write(difference)
+        if snapshot:
+            snapshot.remember()
         return effects
 
     @property

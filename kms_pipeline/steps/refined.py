@@ -15,6 +15,7 @@ from kms_pipeline.steps.query import DerivedStep
 from kms_pipeline.tables import refined
 from kms_pipeline.tables.derived_shapes import fit_derived
 from kms_pipeline.tables.form import Counts, form_of
+from kms_pipeline.tables.raw import Foreseen
 from kms_pipeline.tables.stage import last_staged
 from kms_pipeline.tables.user_objects import is_constrained, may_read_tables, triggers_of
 from kms_pipeline.usercode.commands import POLL_SECONDS
@@ -73,12 +74,12 @@ class RefinedStep(DerivedStep):
             or is_constrained(session, Relations.of(self.workflow).refined)
         )
 
-    def write_early(self, foreseen: str) -> Counts:
+    def write_early(self, foreseen: Foreseen) -> Counts:
         """Writes a row for each that raw is given in another transaction, also for those that it leaves unchanged."""
-        target, query = self._target(), refined.derivation(self.workflow, foreseen) or ""
+        target, query = self._target(), refined.derivation(self.workflow, foreseen.rows) or ""
         columns = refined.derived_columns(self.session, self.workflow, self.query or "", self.day)
         refined.write_refined(target, query, columns, complete=True, ordered=False)
-        return target.counts
+        return replace(target.counts, unchanged=target.counts.unchanged + foreseen.left_out)
 
     def confirmed(self, early: Counts, raw: Metrics) -> Counts | None:
         """The step's counts, if `write_early` has left alone each row that raw has. A changed spec may not."""

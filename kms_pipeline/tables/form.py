@@ -6,7 +6,7 @@ shard. The other is quicker on one PostgreSQL, where it can use row addresses an
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from kms_pipeline.spec.relations import Relation, Relations, listed
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import Columns
 from kms_pipeline.sql.session import Session
+from kms_pipeline.tables.shortcuts import is_among
 
 if TYPE_CHECKING:
     from kms_pipeline.tables.target import Target
@@ -87,6 +88,10 @@ class Form(ABC):
     @abstractmethod
     def drop_copies(self, scratch: str, columns: Columns) -> int:
         """Leaves one of each set of identical rows in a scratch table, and returns how many have gone."""
+
+    def staged_at(self, positions: Sequence[int]) -> str:
+        """The condition that a staged row `_s` has one of these positions, for statements in this transaction."""
+        return is_among(positions)
 
     def analyzing(self, relation: Relation | str, columns: Iterable[str] = (), *, detail: int = 5) -> str:
         """The statements that tell the planner about new rows. There may be none."""

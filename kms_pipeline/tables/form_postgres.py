@@ -1,10 +1,12 @@
 """The writes for one PostgreSQL. Each reads its rows once, and finds them again by their addresses."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from kms_pipeline.spec.relations import Relation, joined, listed, quote
 from kms_pipeline.sql.catalog import Columns, scratch_table, stored_columns
 from kms_pipeline.tables.form import Counts, Form, Values
+from kms_pipeline.tables.shortcuts import is_among
 
 if TYPE_CHECKING:
     from kms_pipeline.tables.target import Target
@@ -102,6 +104,13 @@ class PostgresForm(Form):
                 """
             )
         )
+
+    def staged_at(self, positions: Sequence[int]) -> str:
+        """A query finds their addresses with parallel workers, which a statement that writes cannot use."""
+        # Without the cast, the planner expects a long list to match every row, and finds workers too costly.
+        found = f"SELECT ctid FROM {self.names.stage} AS _s WHERE ({is_among(positions)})::int = 1"
+        addresses = self.session.value(f"SELECT ARRAY({found})::text") if positions else "{}"
+        return f"_s.ctid = ANY('{addresses}'::tid[])"
 
     def drop_staged_copies(self, ranked: str) -> int:
         copies = f"SELECT _tid FROM (SELECT _s.ctid AS _tid, {ranked}) AS copies WHERE _copy > 1"

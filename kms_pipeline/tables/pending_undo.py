@@ -5,6 +5,7 @@ that it wrote before. An equal version stays. Any other key is undone from that 
 So nothing is taken on trust: a changed spec or a change by hand only leaves fewer versions in place.
 """
 
+import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from datetime import date
 
@@ -23,17 +24,8 @@ from kms_pipeline.tables.target import Target, as_delivered
 from kms_pipeline.tables.undo import undo
 from kms_pipeline.tables.user_objects import allow_deletes, is_constrained, may_read_tables, triggers_of
 
-_ONE_SPELLING = (
-    "smallint",
-    "integer",
-    "bigint",
-    "numeric(",
-    "boolean",
-    "date",
-    "timestamp",
-    "text",
-    "character v",
-)
+_ONE_SPELLING = re.compile(r"(small|big)int|integer|numeric\(.*\)|boolean|date|timestamp.*zone|text")
+"""The types whose equal values have equal bytes."""
 _MOST_ADDRESSES = 20_000_000
 """Those of a period's rows go into one array on the server."""
 
@@ -46,7 +38,9 @@ def put_off(
         return {}
     pending: dict[Workflow, PendingUndo] = {}
     for raw in (workflow for workflow in first_days if workflow.traits.loads_delivery):
-        layers = [workflow for workflow in first_days if workflow.subtopic == raw.subtopic]
+        layers = [
+            workflow for workflow in first_days if workflow.is_layer and workflow.subtopic == raw.subtopic
+        ]
         if not all(map(_stands_alone, layers)):
             continue
         tables = [Target(session, workflow, first_days[workflow], "") for workflow in layers]
@@ -88,7 +82,7 @@ def _is_identical(columns: Columns) -> str:
     """The condition that `_o` and `_n` have the same bytes, where 1.0 differs from 1.00. Plain equality is quicker."""
     return " AND ".join(
         f"_o.{quote(name)} IS NOT DISTINCT FROM _n.{quote(name)}"
-        if type_.startswith(_ONE_SPELLING) and "[" not in type_
+        if _ONE_SPELLING.fullmatch(type_)
         else f"ROW(_o.{quote(name)})::record *= ROW(_n.{quote(name)})::record"
         for name, type_ in columns.items()
     )
@@ -101,10 +95,8 @@ class PendingUndo:
         self._table = table
         """Its period is the first that the replay has not dealt with."""
         self._period = period = period_column(table.workflow.topic)
-        self._key, type_ = (
-            {name: table.columns[name] for name in table.key},
-            period_type(table.workflow.topic),
-        )
+        self._key = {name: table.columns[name] for name in table.key}
+        type_ = period_type(table.workflow.topic)
         self.is_pending, self._rewritten = True, 0
         self.noting: Callable[[Target, Relation | str, Relation | str], str] = lambda *_: "SELECT"
         """Gives a statement that takes note of the rows and the before-images that are being undone."""
@@ -140,9 +132,8 @@ class PendingUndo:
 
     def keep(self, target: Target, rows: str, values: Values, joins: str) -> tuple[str, Values, str]:
         """Takes the arguments of an upsert. It counts the rows whose versions stay, and returns the others."""
-        if (
-            self._table.day < target.day
-        ):  # The replay has passed over periods, so none of their changes stays.
+        if self._table.day < target.day:
+            # The replay has passed over periods, so none of their changes stays.
             key, period = listed(target.key), literal(target.parameters["period"])
             versions = self.written(f"{self._period} >= :period AND {self._period} < {period}")
             images = f"{target.images} WHERE _changed_on >= :period AND _changed_on < {period}"
@@ -216,7 +207,11 @@ class PendingUndo:
 
     def finish(self) -> None:
         """Undoes all that is left in one pass. The replay then goes on the usual way."""
-        if self.is_pending:
-            self.is_pending, table = False, self._table
+        table, was_pending, self.is_pending = self._table, self.is_pending, False
+        left = f"""
+            SELECT FROM {self._rows or table.relation} WHERE {self._period} >= :period
+            UNION ALL SELECT FROM {table.images} WHERE _changed_on >= :period LIMIT 1
+        """
+        if was_pending and table.rows(left):
             table.run(self.noting(table, table.relation, table.images))
             undo(table.session, {table.workflow: table.day})

@@ -28,6 +28,16 @@ class SideEffects:
     """The absent keys that were not deleted, because a rejected row's key cannot be read."""
 
 
+@dataclass(frozen=True)
+class Foreseen:
+    """What raw is about to upsert."""
+
+    rows: str
+    """As raw would store them, in a query that another session can run."""
+    left_out: int
+    """The number of further rows, which are known to be unchanged."""
+
+
 class RawWriter:
     """Writes one delivery. The target's `counts` say what became of the rows."""
 
@@ -56,13 +66,10 @@ class RawWriter:
             self._remember_sequence(quote(table.sequence))
         return self._effects
 
-    def foreseen(self) -> str | None:
-        """The rows that `write` is about to upsert, as raw would store them, in a query for another session.
-
-        It is None unless they are many, and are stored as they were delivered.
-        """
+    def foreseen(self, difference: Difference | None) -> Foreseen | None:
+        """None unless the rows are many, and are stored as they were delivered."""
         raw, row_filter, stage = self._raw, self._filter, self._names.stage
-        if self._within is not None or self._table.dated_by or raw.form.is_portable:
+        if (self._within is not None and not difference) or self._table.dated_by or raw.form.is_portable:
             return None
         if not pays(row_filter.staged.rows) or row_filter.counts.total() > MAX_POSITIONS:
             return None
@@ -72,8 +79,9 @@ class RawWriter:
             return None
         values |= raw.load_values | {"_loaded_at": literal(raw.session.now())}
         select = ", ".join(f"{values[name]}::{type_} AS {quote(name)}" for name, type_ in raw.columns.items())
-        is_taken = is_among(row_filter.positions()) if row_filter.counts.total() else "false"
-        return raw.bound(f"(SELECT {select} FROM {stage} AS _s WHERE NOT {is_taken})")
+        is_given = difference.is_changed if difference else f"NOT {is_among(row_filter.positions())}"
+        rows = raw.bound(f"(SELECT {select} FROM {stage} AS _s WHERE {is_given})")
+        return Foreseen(rows, difference.unchanged if difference else 0)
 
     def _write_rows(self, absent: str | None, difference: Difference | None) -> None:
         raw, rows = self._raw, difference.rows if difference else self._filter.rows

@@ -131,7 +131,8 @@ def delete_refined(refined: Target, rows: str, changed: str, *, complete: bool) 
     """Deletes the keys that raw has deleted, and the changed ones for which no row was derived."""
     names = Relations.of(refined.workflow)
     deleted = f"(SELECT * FROM {names.images('raw')} WHERE _changed_on = :period AND _deleted)"
-    refined.delete_keys(deleted, f"NOT {refined.among(str(names.raw))}")
+    # An embryo may have taken a deleted row's place.
+    refined.delete_keys(deleted, f"NOT {refined.among(str(names.raw))}" if refined.has_embryos else "true")
     if not complete:
         refined.delete(refined.among(f"(SELECT * FROM {changed} AS _t WHERE NOT {refined.among(rows)})"))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from io import BytesIO
 from typing import IO
 
 import numpy as np
@@ -156,7 +156,5 @@ def _ended(lines: pa.Array) -> pa.Array:
 
 
 def _hashes(values: pa.Array) -> Numbers:
-    data, offsets = arrays.bytes_of(values).tobytes(), arrays.offsets_of(values)
-    edges = (offsets - offsets[0]).tolist()
-    hashes = [xxh3_64_intdigest(data[start:end]) for start, end in pairwise(edges)]
-    return np.array(hashes, np.uint64).view(np.int64)
+    each = map(BytesIO(arrays.bytes_of(values).data).read, arrays.sizes_of(values).tolist())
+    return np.fromiter(map(xxh3_64_intdigest, each), np.uint64, len(values)).view(np.int64)

@@ -4,7 +4,7 @@ A shortcut never changes a table, a count or a reject. Where it cannot be sure o
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from kms_pipeline.spec.table import Table
 
@@ -33,9 +33,9 @@ def is_too_many(rewritten: int, versions: int) -> bool:
     return rewritten > max(versions / 4, _MIN_ROWS)
 
 
-def is_among(positions: Iterable[int]) -> str:
+def is_among(positions: Sequence[int]) -> str:
     """The condition that a staged row `_s` has one of these positions. The server hashes them."""
-    return f"{POSITION} = ANY('{{{','.join(map(str, positions))}}}'::bigint[])"
+    return f"{POSITION} = ANY('{{{','.join(map(str, positions))}}}'::bigint[])" if positions else "false"
 
 
 def is_plain_snapshot(table: Table) -> bool:

@@ -5,6 +5,7 @@ The hashes are a cache. They count only while the spec is the same and nobody el
 
 from dataclasses import asdict, dataclass
 from tempfile import TemporaryFile
+from typing import IO
 
 from kms_pipeline.spec.relations import Relations, listed
 from kms_pipeline.spec.workflows import digest
@@ -12,7 +13,7 @@ from kms_pipeline.sql.catalog import scratch_table, stored_columns
 from kms_pipeline.state.snapshots import read_applied, read_bucket, write_applied
 from kms_pipeline.tables.ahead import ahead
 from kms_pipeline.tables.row_filter import RowFilter
-from kms_pipeline.tables.shortcuts import MAX_POSITIONS, is_among
+from kms_pipeline.tables.shortcuts import MAX_POSITIONS
 from kms_pipeline.tables.target import Target
 from kms_pipeline.tables.user_objects import triggers_of
 
@@ -22,8 +23,10 @@ _Writers = dict[str, int]
 
 @dataclass(frozen=True)
 class Difference:
+    is_changed: str
+    """The condition that a staged row `_s` may differ from the stored one."""
     rows: str
-    """The staged rows that may differ from the stored ones."""
+    """A copy of those rows."""
     unchanged: int
     """The number of all others."""
     gone: str | None
@@ -77,16 +80,21 @@ class Snapshot:
                     return None
             if old_rows != applied.rows or unchanged + len(changed) != self._rows:
                 return None
-            gone = None
+            stage, is_changed = Relations.of(raw.workflow).stage, raw.form.staged_at(changed)
+            query = f"SELECT * FROM {stage} AS _s WHERE {is_changed}"
+            rows = raw.gather("changed", stored_columns(session, stage), query)
             # The table also keeps a row whose line was rejected, and the hashes do not know its key.
-            if old_rows == sum(self._before.values()):
-                gone = str(scratch_table(session, "gone", {name: raw.columns[name] for name in raw.key}))
-                gone_keys.seek(0)
-                session.copy(f"COPY {gone} ({listed(raw.key)}) FROM STDIN", gone_keys)
-                session.run(f"SET LOCAL default_statistics_target = 5; ANALYZE {gone}")
-        stage = Relations.of(raw.workflow).stage
-        query = f"SELECT * FROM {stage} AS _s WHERE {is_among(changed) if changed else 'false'}"
-        return Difference(raw.gather("changed", stored_columns(session, stage), query), unchanged, gone)
+            gone = self._gone(gone_keys, rows) if old_rows == sum(self._before.values()) else None
+        return Difference(is_changed, rows, unchanged, gone)
+
+    def _gone(self, keys: IO[bytes], changed: str) -> str:
+        """Leaves out the keys that have come again with other values, so that raw looks each up only once."""
+        raw = self._raw
+        gone = scratch_table(raw.session, "gone", {name: raw.columns[name] for name in raw.key})
+        keys.seek(0)
+        raw.session.copy(f"COPY {gone} ({listed(raw.key)}) FROM STDIN", keys)
+        raw.run(f"DELETE FROM {gone} AS _t WHERE {raw.among(changed)}; {raw.form.analyzing(gone)}")
+        return str(gone)
 
     def remember(self) -> None:
         applied = None

@@ -9,7 +9,7 @@ from kms_pipeline.sql.session import Session
 from kms_pipeline.state.snapshots import write_bucket
 from kms_pipeline.tables.ahead import ahead
 from kms_pipeline.tables.form import form_of
-from kms_pipeline.tables.shortcuts import POSITION, is_among, is_plain_snapshot, pays
+from kms_pipeline.tables.shortcuts import POSITION, is_plain_snapshot, pays
 from kms_pipeline.tables.stage_input import Staged
 from kms_pipeline.tables.user_objects import triggers_of
 
@@ -39,17 +39,16 @@ class StagedKeys:
         suspects = hashes.possible_repeats() if hashes else None
         if staged.rows > 1000:
             self._form.analyze(self._names.stage, self._stage.table.key)
+        is_suspect = self._form.staged_at(suspects) if suspects else "true"
         if suspects != []:
-            self._note_repeated(is_among(suspects) if suspects else "true")
+            self._note_repeated(is_suspect)
         if staged.repeated_keys:
-            self._delete_copies()
+            self._delete_copies(is_suspect)
         if hashes and hashes.whole_rows and (suspects or not staged.identical):
             staged.snapshot = uuid.uuid4().hex
             staged.writer = session.value(f"SELECT xmin::text FROM {self._names.stage} LIMIT 1")
             if suspects and staged.identical:
-                left = session.rows(
-                    f"SELECT {POSITION} FROM {self._names.stage} AS _s WHERE {is_among(suspects)}"
-                )
+                left = session.rows(f"SELECT {POSITION} FROM {self._names.stage} AS _s WHERE {is_suspect}")
                 self._dropped = list(set(suspects) - {position for (position,) in left})
 
     def store_hashes(self) -> None:
@@ -69,7 +68,7 @@ class StagedKeys:
                 """
             )
 
-    def _delete_copies(self) -> None:
+    def _delete_copies(self, condition: str) -> None:
         """Of identical rows, the one stays that `duplicates` would choose by position."""
         names, table, staged = self._names, self._stage.table, self._staged
         direction = "ASC" if table.duplicates.keep == "first" else "DESC"
@@ -79,6 +78,7 @@ class StagedKeys:
                                ORDER BY _part {direction}, _line {direction}) AS _copy
             FROM {names.stage} AS _s
             JOIN {names.noted_keys} AS _k ON {joined(table.key, "_k", "_s")} AND _k._repeated
+            WHERE {condition}
             """
         )
         staged.rows -= staged.identical

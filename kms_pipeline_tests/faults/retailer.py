@@ -63,6 +63,14 @@ tables:
       sql: >-
         SELECT sale, sold_on, size, name, coalesce(region, -1) AS region
         FROM changed LEFT JOIN t_raw.customers_hist USING (customer_sk)
+  sizes:  # Nothing is tied to it, so it takes every shortcut.
+    file: "sales_{{date}}.csv"
+    key: [sale]
+    delivery: delta
+    max_rejects: 100%
+    delete_when: size = 0
+    columns: {{sale: integer, size: integer, sold_on: date, shop: integer, customer: integer}}
+    refined: {{columns: {{half: size / 2}}, drop: [size, sold_on, shop, customer]}}
 workflows:
   revenue:
     sql: SELECT sold_on, region, sum(size) AS revenue FROM t_refined.sales GROUP BY 1, 2

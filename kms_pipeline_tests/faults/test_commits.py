@@ -18,6 +18,8 @@ redelivery: apply
 tables:
   trees: {file: "trees_{date}.csv", history: true, key: [id], delivery: full, columns: {id: integer, name: text}}
 """
+# With the shortcuts, refined is written beside raw, and a correction puts its undo off.
+PLAIN = SPEC.replace("history: true", "refined: {}").replace("full", "delta")
 ATTEMPT = b"INSERT INTO etl.setbacks"  # The statements that begin an attempt commit by themselves.
 
 
@@ -55,8 +57,11 @@ class Connection(socketserver.BaseRequestHandler):
 
 @pytest.mark.parametrize("delivered", [False, True], ids=["before", "after"])
 @pytest.mark.parametrize("work", ["load", "correction"])
-def test_a_connection_lost_at_each_commit_needs_no_repair(feed, delivered, work):
-    feed.topic(SPEC, days=2)
+@pytest.mark.parametrize("spec", [SPEC, PLAIN], ids=["history", "plain"])
+def test_a_connection_lost_at_each_commit_needs_no_repair(feed, monkeypatch, delivered, work, spec):
+    if spec is PLAIN:
+        monkeypatch.setenv("KMS_TEST_SHORTCUTS", "always")
+    feed.topic(spec, days=2)
     feed.deliver("trees", 1, "id,name", "1,oak", "2,elm")
     feed.deliver("trees", 2, "id,name", "2,elm")
     loaded(feed.run())

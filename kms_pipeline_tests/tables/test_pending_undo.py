@@ -60,6 +60,15 @@ def test_an_update_that_is_withdrawn_gives_back_a_row_that_was_deleted_by_hand(f
     assert feed.state() == feed.clean_load()
 
 
+def test_refined_alone_deletes_a_key_that_raw_has_again_by_now(feed):
+    feed.topic(SALES + "    delete_when: price = 0", days=3)
+    for number, line in enumerate(["1,10", "1,0", "1,10"], start=1):
+        feed.deliver("sales", number, "sale,price", line)
+    loaded(feed.run())
+    loaded(feed.run_days(2, only="refined/sales", force=True))
+    assert feed.state() == feed.clean_load()
+
+
 def test_another_spelling_of_a_number_is_written(feed):
     three_days(feed)
     feed.deliver("sales", 1, "sale,price", "1,10.0", "2,20", "3,30")
@@ -158,6 +167,8 @@ def story(feed, chance):
             feed.topic(VARIED.replace("DIVISOR", chance.choice("123")), days=7)
         elif action < 0.55:
             yield loaded(feed.skip("sales", chance.randrange(1, 8)))
+        elif action < 0.7:
+            yield loaded(feed.run_days(numbers[0], only="refined/sales", force=True))
         for number in numbers:
             send(number)
         yield loaded(feed.run_days(*numbers))
