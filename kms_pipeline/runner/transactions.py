@@ -76,4 +76,4 @@ def use_load_settings(session: Session, topic: Topic) -> None:
 
 
 def _settings(topic: Topic) -> dict[str, str]:
-    return {"TimeZone": literal(topic.timezone), "work_mem": "'64MB'", "random_page_cost": "1.1"}
+    return {"TimeZone": literal(topic.timezone), "work_mem": "'128MB'", "random_page_cost": "1.1"}
