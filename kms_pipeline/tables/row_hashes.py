@@ -19,7 +19,7 @@ from kms_pipeline.tables.shortcuts import MAX_POSITIONS, PART_BITS
 
 _BUCKET_BITS = 5
 BUCKETS = range(1 << _BUCKET_BITS)
-_HELD_ROWS = 500_000
+_HELD_ROWS = 200_000
 _ODD = np.int64(0x1E3779B97F4A7C15)
 # Two literals of these types are the same value only if they are the same text.
 _SPELLED_ONCE = ("text", "varchar", "date", "boolean")
