@@ -110,7 +110,8 @@ class Soak:
     def catch_up(self):
         """Loads all that is due in this process, which spares Dagster's runs."""
         self.commands.append("kms run")
-        assert [one.message for one in self.feed.run().problems if one.result == "failed"] == []
+        failures = [(one.step, one.message) for one in self.feed.run().problems if one.result == "failed"]
+        assert not failures, failures
 
     def strike(self):
         """One command, and one fault while it works, unless the command is over first."""
