@@ -25,9 +25,7 @@ SAMPLE_CELLS = 300_000
 SAMPLE_ROWS = (1_000, 5_000)  # The least and the most that a sample may grow to, by the table's width.
 MAX_CHARACTERS = 500  # Text counts up to this length.
 MAX_CATEGORIES = 20
-MAX_CODES = (
-    12  # An integer column has categories if so many values fill 95% of it, and is a measure otherwise.
-)
+MAX_CODES = 12  # An integer column has categories only if so many values fill 95% of it.
 MAX_CATEGORY_CHARACTERS = 60
 
 _DAY = 86_400

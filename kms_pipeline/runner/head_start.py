@@ -23,10 +23,10 @@ from kms_pipeline.tables.raw import Foreseen
 
 def may_give_head_start(facts: Facts, decision: Run) -> bool:
     workflow = decision.action.workflow
-    has_refined = workflow.traits.loads_delivery and workflow.table.refined
+    refined = workflow.table.refined if workflow.traits.loads_delivery else None
     # No other connection sees rows that are staged in raw's own transaction.
     is_visible = not decision.action.staging and not facts.graph.spans_nodes
-    return bool(has_refined) and is_visible and facts.project.settings.parallel > 1
+    return bool(refined and refined.is_row_by_row) and is_visible and facts.project.settings.parallel > 1
 
 
 class HeadStart(ExitStack):

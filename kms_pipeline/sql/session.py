@@ -16,7 +16,7 @@ from psycopg2.extensions import encodings
 from sqlalchemy import Connection
 
 from kms_pipeline.spec.errors import KmsError, TransientError
-from kms_pipeline.sql.values import bind, literal
+from kms_pipeline.sql.values import bound
 
 # Connection, read-only server, rollback, resources, operator intervention, system error.
 _TRANSIENT = ("08", "25006", "40", "53", "57", "58")
@@ -66,21 +66,21 @@ class Session:
         Inside `batch()` that number is not known yet, and it returns -1.
         """
         if self._held is not None:
-            self._held.append(_bound(sql, values))
+            self._held.append(bound(sql, values))
             return -1
         with self.cursor() as cursor:
-            cursor.execute(_bound(sql, values))
+            cursor.execute(bound(sql, values))
             return cursor.rowcount
 
     def rows(self, sql: str, /, **values: object) -> list[tuple[Any, ...]]:
-        statements = self._after_held(_bound(sql, values))
+        statements = self._after_held(bound(sql, values))
         with self.cursor() as cursor:
             cursor.execute(statements)
             return cursor.fetchall()
 
     def records(self, sql: str, /, **values: object) -> list[dict[str, Any]]:
         with self.cursor() as cursor:
-            cursor.execute(_bound(sql, values))
+            cursor.execute(bound(sql, values))
             names = [column.name for column in cursor.description or ()]
             return [dict(zip(names, row, strict=True)) for row in cursor]
 
@@ -97,7 +97,7 @@ class Session:
     def copy(self, sql: str, file: Any, /, **values: object) -> int:
         """Runs `COPY ... FROM STDIN` or `TO STDOUT` on a binary file."""
         with self.cursor() as cursor:
-            cursor.copy_expert(_bound(sql, values), file, size=1 << 20)
+            cursor.copy_expert(bound(sql, values), file, size=1 << 20)
             return cursor.rowcount
 
     @contextmanager
@@ -183,10 +183,6 @@ class Session:
     @property
     def is_reusable(self) -> bool:
         return self.is_open and not self._interruption
-
-
-def _bound(sql: str, values: dict[str, object]) -> str:
-    return bind(sql, {name: literal(value) for name, value in values.items()}) if values else sql
 
 
 def _translated(error: psycopg2.Error, driver: DriverConnection) -> KmsError:

@@ -35,6 +35,11 @@ def bind(sql: str, replacements: Mapping[str, str]) -> str:
     return "".join(pieces)
 
 
+def bound(sql: str, values: Mapping[str, object]) -> str:
+    """Replaces each `:name` that is given with its value as a literal."""
+    return bind(sql, {name: literal(value) for name, value in values.items()}) if values else sql
+
+
 def _pieces(sql: str) -> tuple[str, ...]:
     """Text and names in turn."""
     pieces, start = [], 0

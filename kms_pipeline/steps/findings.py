@@ -14,7 +14,7 @@ from kms_pipeline.spec.topic import Topic
 from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.layouts import IS_REAL, period_column
 from kms_pipeline.sql.session import Session, StatementError
-from kms_pipeline.sql.values import bind, enclosed, literal
+from kms_pipeline.sql.values import bound, enclosed
 from kms_pipeline.state.metrics import Metrics, plain_number
 from kms_pipeline.state.rejects import RejectBuffer
 from kms_pipeline.tables.form import form_of
@@ -36,8 +36,7 @@ class DayRows:
 
     def bound(self, sql: str) -> str:
         """The SQL with this period in place of `:day`, `:start`, `:end` and `:period`."""
-        parameters = self.workflow.topic.calendar.parameters(self.day)
-        return bind(sql, {name: literal(value) for name, value in parameters.items()})
+        return bound(sql, self.workflow.topic.calendar.parameters(self.day))
 
     @property
     def key(self) -> tuple[str, ...]:

@@ -66,9 +66,9 @@ class RefinedStep(DerivedStep):
             check_findings(workflow, found)
 
     def can_start_early(self) -> bool:
-        """Whether nothing but raw's changed rows decides its own."""
+        """For a table that is derived row by row: whether nothing but raw's changed rows decides its own."""
         options, session = refined.options(self.workflow), self.session
-        return options.is_row_by_row and not (
+        return not (
             may_read_tables(session, "\n".join(options.columns.values()))
             or triggers_of(session, Relations.of(self.workflow).refined)
             or is_constrained(session, Relations.of(self.workflow).refined)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from kms_pipeline.spec.links import DELIVERED_ON
 from kms_pipeline.spec.relations import Relations, joined, listed, quote
 from kms_pipeline.sql.layouts import row_columns, sequence_table
-from kms_pipeline.sql.values import literal
+from kms_pipeline.sql.values import bound, literal
 from kms_pipeline.tables import references
 from kms_pipeline.tables.history import write_history
 from kms_pipeline.tables.numbers import give_numbers, number_join
@@ -80,7 +80,7 @@ class RawWriter:
         values |= raw.load_values | {"_loaded_at": literal(raw.session.now())}
         select = ", ".join(f"{values[name]}::{type_} AS {quote(name)}" for name, type_ in raw.columns.items())
         is_given = difference.is_changed if difference else f"NOT {is_among(row_filter.positions())}"
-        rows = raw.bound(f"(SELECT {select} FROM {stage} AS _s WHERE {is_given})")
+        rows = bound(f"(SELECT {select} FROM {stage} AS _s WHERE {is_given})", raw.parameters)
         return Foreseen(rows, difference.unchanged if difference else 0)
 
     def _write_rows(self, absent: str | None, difference: Difference | None) -> None:

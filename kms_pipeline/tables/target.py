@@ -14,7 +14,7 @@ from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.catalog import Columns, stored_columns
 from kms_pipeline.sql.layouts import IS_REAL, Tracked, load_columns, main_table, period_column
 from kms_pipeline.sql.session import Session
-from kms_pipeline.sql.values import bind, literal
+from kms_pipeline.sql.values import literal
 from kms_pipeline.state.metrics import Metrics, logged_rows
 from kms_pipeline.tables.form import Counts, Values, form_of
 from kms_pipeline.tables.user_objects import suppressed, triggers_of
@@ -74,10 +74,6 @@ class Target:
 
     def value(self, sql: str) -> Any:
         return self.session.value(sql, **self.parameters)
-
-    def bound(self, sql: str) -> str:
-        """The SQL with this period's values in it, for another step to run."""
-        return bind(sql, {name: literal(value) for name, value in self.parameters.items()})
 
     def gather(self, name: str, columns: Columns, query: str) -> str:
         """Runs a query once, into a scratch table whose size the planner knows."""
