@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterable
 from datetime import date
 
-from kms_pipeline.erasure.rows import links_to, texts_of
+from kms_pipeline.erasure.reach import links_to
+from kms_pipeline.erasure.rows import texts_of
 from kms_pipeline.parse.keys import Key, KeyFilter, KeySet
 from kms_pipeline.sources.archived import ArchivedFile, archived_files, reading_of, search
 from kms_pipeline.spec.project import Project

@@ -8,7 +8,8 @@ from kms_pipeline.erasure import texts
 from kms_pipeline.erasure.along import user_name
 from kms_pipeline.erasure.files import Cleared, clear
 from kms_pipeline.erasure.finding import Findings
-from kms_pipeline.erasure.rows import links_to, tables_holding
+from kms_pipeline.erasure.reach import links_to
+from kms_pipeline.erasure.rows import tables_holding
 from kms_pipeline.parse.formats.choice import refusing_damage
 from kms_pipeline.parse.keys import Key
 from kms_pipeline.sources.archived import ArchivedFile

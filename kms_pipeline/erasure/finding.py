@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kms_pipeline.erasure.files import may_name, quoted_in_errors, sharing_files
-from kms_pipeline.erasure.rows import Sought, TableRows, links_to
+from kms_pipeline.erasure.reach import erased_along
+from kms_pipeline.erasure.rows import Sought, TableRows
 from kms_pipeline.erasure.values import Values, is_telling, values_of
 from kms_pipeline.parse import Reject
 from kms_pipeline.parse.keys import Key, KeyFilter, KeySet
@@ -39,16 +40,6 @@ class TableFindings:
     @property
     def rows(self) -> Iterator[FoundRow]:
         return (row for found in self.files.values() for row in found.rows)
-
-
-def erased_along(project: Project, stage: Workflow) -> list[Workflow]:
-    """The table, and those whose rows go with its rows because of `on_erase: delete`."""
-    stages = [stage]
-    for one in stages:
-        links = (link for link in links_to(project, one) if link.options.on_erase == "delete")
-        found = (project.graph(link.topic.name)[f"stage/{link.table}"] for link in links)
-        stages += [other for other in dict.fromkeys(found) if other not in stages]
-    return stages
 
 
 class Findings:

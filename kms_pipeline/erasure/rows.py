@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from typing import Any
 
+from kms_pipeline.erasure.reach import links_to
 from kms_pipeline.erasure.values import Values
 from kms_pipeline.parse.keys import Key
-from kms_pipeline.spec.links import Link
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.relations import Relation, Relations, listed, quote
 from kms_pipeline.spec.workflows import Workflow
@@ -16,20 +16,15 @@ from kms_pipeline.sql.catalog import Columns, stored_columns
 from kms_pipeline.sql.layouts import IS_REAL, Tracked, load_columns, main_table, period_column
 from kms_pipeline.sql.session import Session
 from kms_pipeline.sql.values import literal
-from kms_pipeline.state.erasures import count_as_deleted, name_of
+from kms_pipeline.state.erasures import count_as_deleted
 from kms_pipeline.state.shapes import forgetting_staged
-from kms_pipeline.tables.erased import is_among, target_of
+from kms_pipeline.tables.erased import is_among
 from kms_pipeline.tables.form import form_of, is_portable
 from kms_pipeline.tables.form_portable import drop_scratch_tables
 from kms_pipeline.tables.user_objects import take_out
 
 Sought = Sequence[tuple[tuple[str, ...], list[Key]]]
 """Columns, each with the keys that are sought in them."""
-
-
-def links_to(project: Project, stage: Workflow) -> list[Link]:
-    workflows = (w for graph in project.graphs.values() for w in graph.values() if w.traits.loads_delivery)
-    return [link for raw in workflows for link in raw.links if target_of(link) == name_of(stage)]
 
 
 def texts_of(names: Iterable[str], alias: str = "_t") -> str:

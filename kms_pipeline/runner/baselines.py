@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import date
 
 from kms_pipeline import steps
+from kms_pipeline.erasure.reach import is_being_erased
 from kms_pipeline.planning.baselines import Baselines, baseline_of, lacks_baseline
 from kms_pipeline.planning.sequence import Group
 from kms_pipeline.spec.errors import KmsError
@@ -14,7 +15,6 @@ from kms_pipeline.sql.catalog import stored_columns
 from kms_pipeline.sql.layouts import period_column
 from kms_pipeline.state.baselines import log_baseline, set_baselines
 from kms_pipeline.state.entries import write_idle
-from kms_pipeline.state.erasures import tables_with_erasures
 from kms_pipeline.state.log import first_under_another_spec
 from kms_pipeline.steps.base import Task, Work
 from kms_pipeline.tables import shapes
@@ -37,7 +37,7 @@ def reset(work: Work, group: Group, baselines: Baselines) -> None:
     for raw in raws if reshaped else ():
         _check_convertible(work, raw)
     outdated = first_under_another_spec(session, list(firsts)) if firsts else {}
-    is_erasing = bool(firsts) and not all(tables_with_erasures(session).values())
+    is_erasing = bool(firsts) and is_being_erased(session, work.project, group[0])
     if firsts:
         undo(session, {workflow: firsts.get(workflow, max(firsts.values())) for workflow in group})
     copies = {raw: _copy(work, raw) for raw in raws if reshaped}

@@ -4,7 +4,6 @@ Each part can be done again, so the same command finishes an erasure that was ki
 """
 
 import uuid
-from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import date
 
@@ -16,15 +15,15 @@ from kms_pipeline.erasure.erasing import (
     out_of_reach,
 )
 from kms_pipeline.erasure.files import clear_arrivals
-from kms_pipeline.erasure.finding import Findings, erased_along
+from kms_pipeline.erasure.finding import Findings
 from kms_pipeline.erasure.hub import HubRows
+from kms_pipeline.erasure.reach import erased_along, groups_reading
 from kms_pipeline.parse.keys import Key
 from kms_pipeline.planning.sequence import Group
 from kms_pipeline.runner.prepare import follow_spec, holding_topic
 from kms_pipeline.runner.repair import lost_in_rebuild, rebuild
 from kms_pipeline.spec.errors import UsageError
 from kms_pipeline.spec.project import Project
-from kms_pipeline.spec.reads import mentioned, statements
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.session import Session
@@ -33,7 +32,6 @@ from kms_pipeline.state.log import read_log
 from kms_pipeline.state.migrations import migrate
 from kms_pipeline.state.snapshots import vacuum_hashes
 from kms_pipeline.steps.base import Listener
-from kms_pipeline.tables.erased import target_of
 
 
 def erase(
@@ -41,7 +39,7 @@ def erase(
 ) -> Erased:
     project, erased, keep = warehouse.project, Erased(), not dry_run
     stages = erased_along(project, stage)
-    groups = dict(_groups_reading(project, stages))
+    groups = dict(groups_reading(project, stages))
     with warehouse.session() as session:
         migrate(session)
         with ExitStack() as held:
@@ -83,28 +81,6 @@ def _check_shapes(session: Session, project: Project, graph: Graph, stages: list
     tables = [stage.subtopic for stage in stages if stage.topic is graph.topic]
     for error in follow_spec(session, project, graph, tables).values():
         raise UsageError(f"Nothing was erased, because a table does not fit its spec. {error}")
-
-
-def _groups_reading(project: Project, stages: list[Workflow]) -> Iterator[tuple[str, list[Group]]]:
-    """By topic, in the order of loading: the tables' own groups, and those that reference or read one of them."""
-    changed: set[tuple[str, str]] = set()
-    for name, graph in project.graphs.items():
-        members = [graph.layer("raw", stage) for stage in stages if stage.topic is graph.topic]
-        members += [w for w in graph.values() if any(_raw(target_of(link)) in changed for link in w.links)]
-        for reader, sql in statements(graph.topic):
-            writers = {
-                (table.topic, table.writer(project.graphs[table.topic].topic))
-                for table in mentioned(sql)
-                if table.topic in project.graphs
-            }
-            members += [graph[reader]] if writers & changed and graph[reader].is_undoable else []
-        if groups := list[Group](dict.fromkeys(map(graph.group, members))):
-            changed |= {(name, workflow.name) for group in groups for workflow in group}
-            yield name, groups
-
-
-def _raw(table: tuple[str, str]) -> tuple[str, str]:
-    return table[0], f"raw/{table[1]}"
 
 
 def _reload(

@@ -139,6 +139,24 @@ def test_a_placeholder_dates_from_the_first_row_that_references_it_also_before_t
     assert feed.rows("SELECT _embryo, _data_date FROM t_raw.people WHERE id = 7") == [(True, day(first_sale))]
 
 
+def test_a_rebuild_during_an_unfinished_erasure_leaves_the_baseline_of_an_unrelated_table_alone(feed):
+    feed.settings("undo_days: 1\nkeep_archive_days: 1")
+    sizes = "columns: {id: integer, size: integer}, refined: {columns: {half: size / 2}, drop: [size]}"
+    feed.topic(
+        f"{PEOPLE}  sizes: {{file: 'sizes_{{date}}.csv', key: id, delivery: delta, {sizes}}}\n", days=4
+    )
+    feed.deliver("people", 1, "id,name", f"7,{MARKER}")
+    for number, row in enumerate(["1,2", "1,3", "2,2", "3,2"], 1):
+        feed.deliver("sizes", number, "id,size", row)
+    loaded(feed.run())
+    erase(feed, 7)
+    feed.execute("UPDATE etl.erasures SET finished_at = NULL")
+
+    loaded(feed.rebuild())
+
+    assert feed.rows("SELECT half, _data_date FROM t_refined.sizes WHERE id = 1") == [(1, day(1))]
+
+
 def test_versions_from_before_the_baseline_that_differed_only_in_their_pointer_become_one(feed):
     feed.settings("undo_days: 1\nkeep_archive_days: 1")
     feed.topic(

@@ -270,7 +270,7 @@ class Retailer:
                 if topic != "t" or period > baseline or (period == baseline and workflow != "revenue")
             ]
             early = "|".join(str(period) for period in PERIODS["t"] if period <= baseline)
-            derived = (f"t_refined.{name}" for name in ("sales", "sizes", "revenue"))
+            derived = (f"t_refined.{name}" for name in ("sales", "revenue"))
             for table in ("t_raw.customers", "t_raw.sales", *derived):
                 state[table] = sorted(
                     re.sub(f'"_data_date": "({early})"', "", row) for (row,) in state[table]
