@@ -79,8 +79,8 @@ for _commands in (
 def main() -> None:
     # The pool prints a traceback for a connection that has died. The statement that met it reports the error.
     logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
-    # In milliseconds. Arrow's allocator would keep a second's worth of freed batches, which is about 50 MB.
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10")
+    # Arrow's own allocator either keeps about 50 MB of freed batches, or pays for fresh pages with each batch.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     atexit.register(gc.freeze)  # Python would look for garbage among all imports as it exits.
     try:
         app(prog_name="kms")

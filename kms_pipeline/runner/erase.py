@@ -4,6 +4,7 @@ Each part can be done again, so the same command finishes an erasure that was ki
 """
 
 import uuid
+from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import date
 
@@ -87,7 +88,7 @@ def _reload(
     session: Session,
     warehouse: Warehouse,
     graph: Graph,
-    groups: list[Group],
+    groups: Sequence[Group],
     erased: Erased,
     listener: Listener | None,
 ) -> None:

@@ -7,6 +7,7 @@ checked and logged as always. If anything is amiss, they are rolled back and the
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from time import monotonic
 
 from kms_pipeline.planning.decisions import Run
@@ -62,7 +63,7 @@ class HeadStart(ExitStack):
         with suppress(Exception):  # The step will meet the error again, and report it.
             if self._writing and (written := self._writing.result()):
                 counts = self._step.confirmed(written.counts, self._performer.metrics(self._raw.action))
-                return Written(counts, written.seconds) if counts else None
+                return replace(written, counts=counts) if counts else None
         return None
 
     @contextmanager
@@ -86,7 +87,7 @@ class HeadStart(ExitStack):
         self._transaction.enter_context(self._session.transaction())
         use_load_settings(self._session, step.workflow.topic)
         with self._session.time_limit(step.workflow.timeout):
-            return Written(step.write_early(foreseen), monotonic() - started)
+            return replace(step.write_early(foreseen), seconds=monotonic() - started)
 
     def _stop(self, writing: Future[Written | None]) -> None:
         if not writing.done():

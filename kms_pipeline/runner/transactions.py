@@ -76,4 +76,9 @@ def use_load_settings(session: Session, topic: Topic) -> None:
 
 
 def _settings(topic: Topic) -> dict[str, str]:
-    return {"TimeZone": literal(topic.timezone), "work_mem": "'128MB'", "random_page_cost": "1.1"}
+    return {
+        "TimeZone": literal(topic.timezone),
+        "work_mem": "'128MB'",
+        "random_page_cost": "1.1",
+        "synchronize_seqscans": "off",  # A scan that starts in the middle would lose stage's order.
+    }

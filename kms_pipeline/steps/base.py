@@ -35,7 +35,9 @@ class Written:
     """What a head start has done in a step's transaction."""
 
     counts: Counts
-    seconds: float
+    rows: int
+    """Those of the table afterwards, as it has counted them."""
+    seconds: float = 0
 
 
 @dataclass(eq=False)

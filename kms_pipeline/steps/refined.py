@@ -9,7 +9,8 @@ from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.relations import Relations
 from kms_pipeline.sql.catalog import Columns, stored_columns
 from kms_pipeline.sql.layouts import BOOKKEEPING
-from kms_pipeline.state.metrics import Metrics
+from kms_pipeline.state.metrics import Metrics, logged_rows
+from kms_pipeline.steps.base import Written
 from kms_pipeline.steps.findings import DayRows, check_findings, note_findings, own_metrics
 from kms_pipeline.steps.query import DerivedStep
 from kms_pipeline.tables import refined
@@ -50,6 +51,7 @@ class RefinedStep(DerivedStep):
             refined.delete_refined(target, rows, changed, complete=complete)
         if task.written:
             target.counts.add(task.written.counts)
+            target.counted = None if target.counts.delete else task.written.rows
         else:
             # Raw has written the period's rows in key order.
             refined.write_refined(target, rows, columns, complete=complete, ordered=complete)
@@ -74,12 +76,13 @@ class RefinedStep(DerivedStep):
             or is_constrained(session, Relations.of(self.workflow).refined)
         )
 
-    def write_early(self, foreseen: Foreseen) -> Counts:
+    def write_early(self, foreseen: Foreseen) -> Written:
         """Writes a row for each that raw is given in another transaction, also for those that it leaves unchanged."""
         target, query = self._target(), refined.derivation(self.workflow, foreseen.rows) or ""
         columns = refined.derived_columns(self.session, self.workflow, self.query or "", self.day)
-        refined.write_refined(target, query, columns, complete=True, ordered=False)
-        return replace(target.counts, unchanged=target.counts.unchanged + foreseen.left_out)
+        refined.write_refined(target, query, columns, complete=True, ordered=foreseen.is_ordered)
+        target.counts.unchanged += foreseen.left_out
+        return Written(target.counts, target.recount(logged_rows(self.session, self.workflow, self.day)))
 
     def confirmed(self, early: Counts, raw: Metrics) -> Counts | None:
         """The step's counts, if `write_early` has left alone each row that raw has. A changed spec may not."""

@@ -32,10 +32,14 @@ def binary_rows(columns: Sequence[pa.Array], types: Sequence[ColumnType]) -> pa.
     return _joined([np.full(len(columns[0]), len(columns) + 2, ">i2"), *fields])
 
 
-def binary_data(rows: pa.Array, lines: Numbers, part: int) -> bytes:
-    """The whole input for one COPY, with `_line` and `_part` as the last columns."""
-    whole = _joined([rows, *_sized(lines.astype(">i8")), *_sized(np.full(len(rows), part, ">i4"))])
-    return b"".join([BINARY_HEADER, arrays.bytes_of(whole).data, BINARY_TRAILER])
+def placed_rows(rows: pa.Array, lines: Numbers, part: int) -> pa.Array:
+    """With `_line` and `_part` as the last columns."""
+    return _joined([rows, *_sized(lines.astype(">i8")), *_sized(np.full(len(rows), part, ">i4"))])
+
+
+def binary_data(rows: pa.Array) -> bytes:
+    """The whole input for one COPY."""
+    return b"".join([BINARY_HEADER, arrays.bytes_of(rows).data, BINARY_TRAILER])
 
 
 def _has_binary_form(type_: ColumnType) -> bool:

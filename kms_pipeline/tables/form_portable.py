@@ -99,6 +99,10 @@ class PortableForm(Form):
             """
         )
         counts.add(Counts(inserted, updated, unchanged, deleted))
+        if differing > 1000:
+            self.analyze(
+                paired, [*table.key, "_differs"]
+            )  # Or the planner takes the larger side for the smaller.
         if differing:
             self._keep_images(table, table.among(f"(SELECT * FROM {paired} WHERE _differs)"), deleted="false")
             table.check(differing - table.run(f"{table.updating(values, paired)} AND _u._differs"), "updated")

@@ -36,6 +36,7 @@ class Foreseen:
     """As raw would store them, in a query that another session can run."""
     left_out: int
     """The number of further rows, which are known to be unchanged."""
+    is_ordered: bool
 
 
 class RawWriter:
@@ -81,7 +82,7 @@ class RawWriter:
         select = ", ".join(f"{values[name]}::{type_} AS {quote(name)}" for name, type_ in raw.columns.items())
         is_given = difference.is_changed if difference else f"NOT {is_among(row_filter.positions())}"
         rows = bound(f"(SELECT {select} FROM {stage} AS _s WHERE {is_given})", raw.parameters)
-        return Foreseen(rows, difference.unchanged if difference else 0)
+        return Foreseen(rows, difference.unchanged if difference else 0, row_filter.staged.is_ordered)
 
     def _write_rows(self, absent: str | None, difference: Difference | None) -> None:
         raw, rows = self._raw, difference.rows if difference else self._filter.rows
@@ -97,7 +98,10 @@ class RawWriter:
             raw.counts.unchanged += difference.unchanged
         elif self._within is not None and is_worth_a_join(raw, self._filter.staged.rows):
             rows = without_unchanged(raw, rows, values, joins)
-        (raw.upsert if raw.key else raw.append)(rows, values, joins)
+        if raw.key:
+            raw.upsert(rows, values, joins, ordered=self._filter.staged.is_ordered)
+        else:
+            raw.append(rows, values, joins)
 
     def _write_versions(self, absent: str | None) -> None:
         raw, versions = self._raw, Versions(self._raw)

@@ -1,6 +1,6 @@
 """Hashes of a delivery's keys and rows. They are kept in buckets on disk, so that memory holds one at a time."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from io import BytesIO
 from typing import IO
@@ -15,12 +15,14 @@ from kms_pipeline.parse.arrays import Mask, Numbers
 from kms_pipeline.parse.batch import Batch, copy_lines
 from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.types import INTEGER_BITS
-from kms_pipeline.tables.shortcuts import MAX_POSITIONS, PART_BITS
+from kms_pipeline.tables.shortcuts import MAX_POSITIONS, PART_BITS, is_numbered
 
 _BUCKET_BITS = 5
 BUCKETS = range(1 << _BUCKET_BITS)
 _HELD_ROWS = 200_000
 _ODD = np.int64(0x1E3779B97F4A7C15)
+_INVERSE = np.uint64(pow(int(_ODD), -1, 1 << 64)).view(np.int64)
+"""The hash of a key that is one number is its product with `_ODD`. This gives the key back, so it is not stored."""
 # Two literals of these types are the same value only if they are the same text.
 _SPELLED_ONCE = ("text", "varchar", "date", "boolean")
 
@@ -34,6 +36,7 @@ class RowHashes:
     def __init__(self, table: Table, file: IO[bytes], *, whole_rows: bool) -> None:
         self._kinds = {name: table.columns[name].type.kind for name in table.key}
         self._file, self.whole_rows, self._schema = file, whole_rows, _ROWS if whole_rows else _KEYS
+        self._is_numbered = is_numbered(table)
         self._held: list[pa.RecordBatch] = []
         self._places: dict[int, list[tuple[int, int]]] = {}
         self._is_exact = all(kind in (*INTEGER_BITS, *_SPELLED_ONCE) for kind in self._kinds.values())
@@ -51,7 +54,8 @@ class RowHashes:
         lines = arrays.to_numbers(batch.rows["_line"].combine_chunks(), np.int64)
         columns = [arrays.from_numbers(key_hash), arrays.from_numbers(lines + (part << PART_BITS))]
         if self.whole_rows:
-            columns += [arrays.from_numbers(_hashes(rows)), _ended(copy_lines(keys.values()))]
+            spelled = pa.nulls(len(rows), pa.string()) if self._is_numbered else _spelled(keys.values())
+            columns += [arrays.from_numbers(_hashes(rows)), spelled]
         self._held.append(pa.RecordBatch.from_arrays(columns, schema=self._schema))
         if sum(map(len, self._held)) >= _HELD_ROWS:
             self._spill()
@@ -100,7 +104,7 @@ class RowHashes:
         """Each bucket as `compare` reads it, without the rows at these positions."""
         for bucket, rows in self._buckets():
             order = np.argsort(_column(rows, "key_hash"))
-            order = order[~np.isin(_column(rows, "position")[order], without)]
+            order = order[~np.isin(_column(rows, "position")[order], without)] if without else order
             yield bucket, rows.take(arrays.from_numbers(order)).serialize().to_pybytes()
 
 
@@ -132,7 +136,7 @@ def compare(old: bytes, old_left_out: Numbers, new: bytes, new_left_out: Numbers
         len(before),
         int(np.count_nonzero(is_same)),
         _column(after, "position")[~is_same].tolist(),
-        arrays.bytes_of(before["key"].filter(arrays.from_mask(is_gone))).tobytes() if is_gone.any() else b"",
+        _keys_of(before.filter(arrays.from_mask(is_gone))) if is_gone.any() else b"",
     )
 
 
@@ -151,8 +155,15 @@ def _column(rows: pa.RecordBatch, name: str) -> Numbers:
     return arrays.to_numbers(rows[name], np.int64)
 
 
-def _ended(lines: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(lines, arrays.scalar(""), arrays.scalar("\n"))
+def _spelled(keys: Iterable[pa.Array]) -> pa.Array:
+    return pc.binary_join_element_wise(copy_lines(keys), arrays.scalar(""), arrays.scalar("\n"))
+
+
+def _keys_of(rows: pa.RecordBatch) -> bytes:
+    keys = rows["key"]
+    if keys.null_count:
+        keys = _spelled([arrays.from_numbers(_column(rows, "key_hash") * _INVERSE)])
+    return arrays.bytes_of(keys).tobytes()
 
 
 def _hashes(values: pa.Array) -> Numbers:

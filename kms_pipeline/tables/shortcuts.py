@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 
 from kms_pipeline.spec.table import Table
+from kms_pipeline.spec.types import INTEGER_BITS
 
 _MIN_ROWS = 20_000
 """Below this, their own statements cost more than they save."""
@@ -36,6 +37,11 @@ def is_too_many(rewritten: int, versions: int) -> bool:
 def is_among(positions: Sequence[int]) -> str:
     """The condition that a staged row `_s` has one of these positions. The server hashes them."""
     return f"{POSITION} = ANY('{{{','.join(map(str, positions))}}}'::bigint[])" if positions else "false"
+
+
+def is_numbered(table: Table) -> bool:
+    """Whether the key is one whole number."""
+    return len(table.key) == 1 and table.columns[table.key[0]].type.kind in INTEGER_BITS
 
 
 def is_plain_snapshot(table: Table) -> bool:

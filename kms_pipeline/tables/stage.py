@@ -68,7 +68,7 @@ def load_stage(
         erased, keys = erased_rows(session, stage), StagedKeys(session, stage, staged, hashed)
         sinks = Sinks(staged, buffer, rejected_keys, PossibleDeletions(stage, held_back), on_rows, erased)
         parsed = parse_delivery(optional, stage, day, version, archive, sinks, session.check_interruption)
-        with ahead(parsed) as batches, ahead(copy_inputs(batches, table, keys.hashes)) as inputs:
+        with ahead(parsed) as batches, ahead(copy_inputs(batches, table, keys.hashes, staged)) as inputs:
             target = f"{names.stage} ({listed(table.columns)}, _line, _part)"
             for form, data in inputs:
                 copy = f"COPY {target} FROM STDIN (FORMAT {form}, FREEZE {freeze})"

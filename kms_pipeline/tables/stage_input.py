@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 from datetime import date
+from tempfile import SpooledTemporaryFile
 from typing import IO, TYPE_CHECKING
 
 from kms_pipeline.spec.table import Table
@@ -14,7 +15,7 @@ from kms_pipeline.state.metrics import Metrics
 from kms_pipeline.state.rejects import RejectBuffer
 from kms_pipeline.state.versions import InputVersion
 from kms_pipeline.storage.archive import Archive
-from kms_pipeline.tables.shortcuts import are_allowed
+from kms_pipeline.tables.shortcuts import are_allowed, is_numbered
 from kms_pipeline.tables.stage_deletions import PossibleDeletions
 
 if TYPE_CHECKING:
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from kms_pipeline.parse import Batch
     from kms_pipeline.parse.keys import KeyFilter
     from kms_pipeline.tables.row_hashes import RowHashes
+
+_BATCHES_PER_RELEASE = 8
+"""Freed batches leave gaps between what stays, so the process would grow with the delivery."""
 
 
 @dataclass
@@ -41,6 +45,8 @@ class Staged:
     absent: list[list[str]] = field(default_factory=list)
     """For each file, the optional columns that it lacks."""
     notes: list[str] = field(default_factory=list)
+    is_ordered: bool = False
+    """Whether the rows lie in the order of their key, or nearly so."""
     snapshot: str | None = None
     """The name under which the hashes of the rows are stored, if they are."""
     writer: str | None = None
@@ -122,19 +128,39 @@ def parse_delivery(
 
 
 def copy_inputs(
-    batches: Iterable[tuple[int, "Batch"]], table: Table, hashes: "RowHashes | None"
+    batches: Iterable[tuple[int, "Batch"]], table: Table, hashes: "RowHashes | None", staged: Staged
 ) -> Generator[tuple[str, bytes], None, None]:
-    """Yields the format and the data for one COPY of each batch, and hashes its rows on the way."""
+    """Yields the format and the data for each COPY. It hashes the rows on the way, and may sort them."""
+    import pyarrow as pa
+
     from kms_pipeline.parse.arrays import to_numbers
-    from kms_pipeline.tables.binary_copy import binary_data, binary_rows
+    from kms_pipeline.tables.binary_copy import binary_data, binary_rows, placed_rows
+    from kms_pipeline.tables.key_order import KeyOrder
 
     types = [column.type for column in table.columns.values()]
-    for part, batch in batches:
-        *columns, lines = (column.combine_chunks() for column in batch.rows.columns)
-        rows = binary_rows(columns, types) if are_allowed() else None
-        if hashes:
-            hashes.add(batch, part, batch.lines if rows is None else rows)
-        if rows is None:
-            yield "text", batch.copy_data(part)
-        else:
-            yield "binary", binary_data(rows, to_numbers(lines, "int64"), part)
+    # Of a snapshot, too few rows are written for a sort to pay.
+    staged.is_ordered = is_numbered(table) and table.delivery == "delta"
+    with SpooledTemporaryFile(1 << 20) as runs:
+        order = KeyOrder(runs)
+        for number, (part, batch) in enumerate(batches, start=1):
+            if number % _BATCHES_PER_RELEASE == 0:
+                pa.default_memory_pool().release_unused()
+            *columns, lines = (column.combine_chunks() for column in batch.rows.columns)
+            rows = binary_rows(columns, types) if are_allowed() else None
+            if hashes:
+                hashes.add(batch, part, batch.lines if rows is None else rows)
+            if rows is None:
+                staged.is_ordered = False
+                yield "text", batch.copy_data(part)
+                continue
+            rows = placed_rows(rows, to_numbers(lines, "int64"), part)
+            if staged.is_ordered:
+                keys = batch.rows[table.key[0]].combine_chunks().cast(pa.int64())
+                yield from (
+                    ("binary", binary_data(one)) for one in order.add(to_numbers(keys, "int64"), rows)
+                )
+            else:
+                yield "binary", binary_data(rows)
+        yield from (("binary", binary_data(one)) for one in order.rest())
+    staged.is_ordered &= order.is_whole
+    pa.default_memory_pool().release_unused()

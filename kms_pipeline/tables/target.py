@@ -210,15 +210,16 @@ class Target:
             self.session.value(f"SELECT count(*) FROM {self.relation} AS _t WHERE {self.is_real('_t')}")
         )
 
+    def recount(self, before: int) -> int:
+        # The planner would count in an index, not knowing that it has to visit each page that was just changed.
+        is_scattered = self.counts.update + self.counts.delete > max(before / 100, 1000)
+        with self.form.planning_without("indexonlyscan") if is_scattered else nullcontext():
+            return self.real_count()
+
     def metrics(self, *, recount: bool, **more: int) -> Metrics:
         """`before` is the last logged count and `after` a real one, so that a change by hand shows."""
         before = logged_rows(self.session, self.workflow, self.day)
-        after = before + self.counts.insert - self.counts.delete
-        if recount:
-            # The planner would count in an index, not knowing that it has to visit each page that was just changed.
-            is_scattered = self.counts.update + self.counts.delete > max(before / 100, 1000)
-            with self.form.planning_without("indexonlyscan") if is_scattered else nullcontext():
-                after = self.real_count()
+        after = self.recount(before) if recount else before + self.counts.insert - self.counts.delete
         counts = {**vars(self.counts), **more, "before": before, "after": after}
         return {f"{self.workflow.kind}_{name}_count": count for name, count in counts.items()} | self.size()
 

@@ -73,6 +73,13 @@ def test_the_server_sees_only_the_rows_that_a_snapshot_changes(feed, skipped):
     assert feed.value("SELECT count(DISTINCT snapshot) FROM etl.snapshot_hashes") == 1
 
 
+def test_absent_keys_of_any_size_are_found_by_their_hashes(feed, skipped):
+    feed.topic(SHOPS.replace("shop: integer", "shop: bigint"))
+    send(feed, 1, "1,10", *(f"{shop},20" for shop in (-(2**63), -1, 0, 2**63 - 1)))
+    send(feed, 2, "1,10")
+    assert (skipped, shops(feed)) == ([None, 1], {1: 10})
+
+
 @pytest.mark.parametrize(
     "by_hand",
     [
@@ -133,7 +140,7 @@ def test_a_trigger_on_stage_that_makes_keys_repeat_is_heeded(feed):
 def test_forgetting_the_stage_takes_the_keys_in_the_hashes_along(feed):
     from kms_pipeline.state.shapes import forgetting_staged
 
-    feed.topic(SHOPS)
+    feed.topic(SHOPS.replace("shop: integer", "shop: text"))
     send(feed, 1, "4711,10")
     holding = "SELECT count(*) FROM etl.snapshot_hashes WHERE position('4711' IN data) > 0"
     assert feed.value(holding) == 1
