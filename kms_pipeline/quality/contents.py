@@ -21,7 +21,7 @@ USUAL = 2 / 3  # A value is one of a column's usual ones if it was frequent in t
 CATEGORICAL = 0.75  # A column is categorical if its usual values fill this share of its rows.
 FIRST_SIGHTINGS = 7  # In the history's first periods, a value that comes again later is not counted as new.
 
-_SHAPES = ("digits", "upper", "lower", "inverted", "symbols", "foreign")
+_SHAPES = ("digits", "upper", "lower", "inverted", "initial", "symbols", "foreign")
 # The smallest change that matters, on each statistic's scale. For a share, 0.2 leads from 0 to 4%, or
 # from 50% to 70%.
 _LEAST = {
@@ -40,7 +40,7 @@ _MIXED_UNITS = 2  # A spread of logarithms that has changed by more than this is
 _MEASURED_ON = {"empty": "all", "copies": "all", "size": "sized", "largest": "sized"}
 _FOLLOW_EVENTS = ("size", "share", "new", "top", "zero", "negative", "decimals")
 _PRONE = ("size", "empty")
-_ONLY_RISES = ("top", "garbled", "new", "copies")
+_ONLY_RISES = ("top", "initial", "garbled", "new", "copies")
 # For each sensitivity: the chance of a false alarm in a period if noise were normal, and a factor on _LEAST.
 _TOLERANCES = {"low": (1e-7, 1.6), "normal": (2e-3, 1), "high": (1e-1, 0.6)}
 
@@ -148,7 +148,9 @@ class _Column:
             )
         none = self._past("top") * 0  # A share that a profile leaves out is zero, if the column had values.
         for statistic in (statistic for statistic in known if statistic.name in names):
-            if statistic.is_share:
+            if (
+                statistic.is_share and statistic.name != "initial"
+            ):  # That one is never zero, so it is unknown.
                 past = np.fmax(self._past(statistic.name), none)
                 yield self._question(statistic, self._now(statistic.name), past)
             elif statistic.key in self._profile:

@@ -20,7 +20,8 @@ MAX_SWAP_CANDIDATES = 30
 # Of a column's flagged statistics, the first in this order names the cause. The others follow from it.
 _ORDER = (
     "empty", "zero", "missing", "top", "negative", "size", "age", "before", "after", "garbled", "length",
-    "longest", "lower", "upper", "inverted", "digits", "foreign", "symbols", "decimals", "largest", "new", "share",
+    "longest", "lower", "upper", "inverted", "digits", "foreign", "symbols", "initial", "decimals", "largest", "new",
+    "share",
 )  # fmt: skip
 
 Scores = dict[Statistic, Score]

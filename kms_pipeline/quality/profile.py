@@ -177,6 +177,8 @@ def _texts(values: pa.Array, counts: Numbers) -> Statistics:
     for bit, name in enumerate(_CLASSES):
         yield name, counts[classes & (1 << bit) > 0].sum() / total
     yield "inverted", counts[(of_bytes[starts] == _LOWER) & (classes & _UPPER > 0)].sum() / total
+    _, initials = arrays.distinct(pc.utf8_slice_codeunits(values, 0, 1))
+    yield "initial", np.bincount(initials, counts).max() / total
     if classes.max() >= _FOREIGN:
         yield "garbled", counts[arrays.matching(values, _GARBLED)].sum() / total
     yield from _magnitudes(np.repeat(arrays.to_numbers(pc.utf8_length(values)), counts), "length", "longest")

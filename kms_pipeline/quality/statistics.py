@@ -24,6 +24,7 @@ SHARES = {
     "upper": "holds capital letters",
     "lower": "holds small letters",
     "inverted": "begins with a small letter and holds capitals",
+    "initial": "begins with one and the same character",
     "symbols": "holds spaces or punctuation",
     "foreign": "holds characters outside ASCII",
     "garbled": "looks garbled by a wrong encoding",

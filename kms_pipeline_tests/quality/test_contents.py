@@ -87,6 +87,10 @@ def without_west(rows):
             with_changes(note=lambda row: row["note"] and row["note"].encode().decode("cp1252")),
             "note looks garbled",
         ),
+        (
+            with_changes(customer=lambda row: "X" + row["customer"][1:]),
+            "customer begins with one and the same character in all rows",
+        ),
         (lambda rows: rows[:100] * 2, "50% of rows repeat another row (usually 0%)"),
     ],
 )
@@ -101,6 +105,11 @@ def test_two_causes_are_two_findings():
     assert findings(STAGE, days(15, d15=lambda rows: in_cents(without_west(rows)))) == {
         15: ["region West is missing (usually 24%)", "price is about 100 times its usual size"]
     }
+
+
+def test_profiles_that_were_stored_without_the_first_characters_raise_no_alarm():
+    older = [{key: value for key, value in one.items() if not key.endswith("_initial")} for one in days(14)]
+    assert findings(STAGE, [*older, usual(15), usual(16)]) == {}
 
 
 def test_a_lasting_change_stops_alerting_and_later_the_old_level_is_the_error():
