@@ -104,7 +104,7 @@ def _searches():
 def _crimes():
     if not (file := FOLDER / "crimes.csv").exists():
         sys.exit(__doc__)
-    return pd.read_csv(file, parse_dates=["time"])
+    return pd.read_csv(file, parse_dates=["time"], date_format="ISO8601")
 
 
 def _wide():

@@ -19,8 +19,8 @@ from kms_pipeline.state.forecasts import Score, read_flagged_contents
 MAX_SWAP_CANDIDATES = 30
 # Of a column's flagged statistics, the first in this order names the cause. The others follow from it.
 _ORDER = (
-    "empty", "zero", "missing", "top", "negative", "size", "age", "before", "after", "garbled", "length",
-    "longest", "lower", "upper", "inverted", "digits", "foreign", "symbols", "initial", "decimals", "largest", "new",
+    "empty", "zero", "missing", "top", "negative", "size", "age", "before", "after", "garbled", "initial",
+    "length", "longest", "lower", "upper", "inverted", "digits", "foreign", "symbols", "decimals", "largest", "new",
     "share",
 )  # fmt: skip
 

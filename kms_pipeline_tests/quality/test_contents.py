@@ -88,8 +88,8 @@ def without_west(rows):
             "note looks garbled",
         ),
         (
-            with_changes(customer=lambda row: "X" + row["customer"][1:]),
-            "customer begins with one and the same character in all rows",
+            with_changes(note=lambda row: row["note"] and "#" + row["note"]),
+            "note begins with one and the same character in all rows",
         ),
         (lambda rows: rows[:100] * 2, "50% of rows repeat another row (usually 0%)"),
     ],
@@ -198,7 +198,7 @@ def test_a_code_that_gains_a_letter_is_flagged_unlike_a_counter_that_gains_a_dig
     def rows(random):
         return [{"code": "".join(random.choices("abcdefgh", k=3))} for _ in range(50)]
 
-    [text] = last_findings({"code": "text"}, rows, with_changes(code=lambda row: "x" + row["code"]))
+    [text] = last_findings({"code": "text"}, rows, with_changes(code=lambda row: row["code"] + "x"))
     assert text.startswith("code is longer than usual")
 
 
