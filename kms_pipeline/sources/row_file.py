@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from kms_pipeline.spec.errors import KmsError, TransientError
+from kms_pipeline.spec.errors import KmsError, TransientError, no_room
 
 BATCH_ROWS = 20_000
 MAX_COLUMNS = 2_000
@@ -36,10 +36,7 @@ def temporary_row_file(table: str, period: date, place: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="kms-") as folder:
             yield Path(folder, f"{table}_{period}.parquet")
     except OSError as error:
-        raise TransientError(
-            f"{place}: cannot keep its rows in {tempfile.gettempdir()}: {error.strerror or error}. "
-            "Make room there, or name another folder in TMPDIR."
-        ) from None
+        raise TransientError(f"{place}: cannot keep its rows {no_room(error)}") from None
 
 
 def write_rows(file: Path, names: Sequence[str], batches: Iterable[Sequence[Sequence[Any]]]) -> None:

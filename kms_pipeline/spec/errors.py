@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from tempfile import gettempdir
 
 from kms_pipeline.spec.secrets import redact
 
@@ -53,6 +54,11 @@ class DeliveryError(KmsError):
 
 class TransientError(KmsError):
     """An error that may go away by itself, such as an outage, so that a retry is worthwhile."""
+
+
+def no_room(error: OSError) -> str:
+    """Ends the message about a temporary file that cannot be written."""
+    return f"in {gettempdir()}: {error.strerror or error}. Make room there, or name another folder in TMPDIR."
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """A table's options."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -55,8 +56,9 @@ class Refined(Options):
 
     @property
     def is_row_by_row(self) -> bool:
-        """Whether it gives one row for each that raw has changed, and no others."""
-        return not (self.sql or self.python or self.follows) and self.refresh == "changed"
+        """Whether it gives one row for each that raw has changed, from that row alone. A window looks at others."""
+        has_window = re.search(r"(?i)\bover\b", " ".join(self.columns.values()))
+        return not (self.sql or self.python or self.follows or has_window) and self.refresh == "changed"
 
 
 class Table(Delivery):

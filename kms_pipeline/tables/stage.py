@@ -1,12 +1,15 @@
 """Stage: one day's delivery, typed, with identical rows counted once."""
 
+import errno
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import date
 from tempfile import SpooledTemporaryFile, TemporaryFile
 from typing import Any
 
+from kms_pipeline.spec.errors import TransientError, no_room
 from kms_pipeline.spec.relations import Relation, Relations, listed
 from kms_pipeline.spec.workflows import Workflow, digest
 from kms_pipeline.sql.locks import lock
@@ -61,6 +64,7 @@ def load_stage(
     # Frozen rows spare the first reader from rewriting every page.
     freeze = _empty(session, names.stage, is_small) and not stage.is_distributed
     with (
+        _naming_a_full_folder(),
         TemporaryFile() as rejected_keys,
         SpooledTemporaryFile(1 << 20) as held_back,
         SpooledTemporaryFile(1 << 20) as hashed,
@@ -87,6 +91,16 @@ def load_stage(
         write_staged(session, stage, _token(stage, day, version), asdict(staged))
         keys.store_hashes()
     return staged
+
+
+@contextmanager
+def _naming_a_full_folder() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise TransientError(f"cannot keep the delivery's rows {no_room(error)}") from None
 
 
 def _empty(session: Session, relation: Relation, stays_small: bool) -> bool:

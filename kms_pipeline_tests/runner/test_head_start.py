@@ -55,6 +55,14 @@ def test_the_rows_are_taken_over_and_counted(feed, early):
     )
 
 
+def test_a_window_sees_only_the_rows_that_raw_has_changed(feed, early):
+    feed.topic(SALES.replace("raw_time: _loaded_at", "step: price - lag(price) OVER (ORDER BY sale)"))
+    loaded(feed.rebuild())
+    loaded(send(feed, 2, "1,10", "2,20", "4,40"))
+    assert not early[-1]
+    assert feed.rows("SELECT step FROM t_refined.sales WHERE sale = 4") == [(None,)]
+
+
 def test_a_row_that_raw_leaves_unchanged_is_not_counted(feed, early):
     feed.topic(SALES.replace(", raw_time: _loaded_at", ""))
     loaded(feed.rebuild())

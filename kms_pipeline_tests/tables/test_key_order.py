@@ -1,5 +1,6 @@
 """The client's sort loses and doubles no row, and says truly whether the result is in order."""
 
+import errno
 import io
 from itertools import pairwise
 from types import SimpleNamespace
@@ -11,6 +12,11 @@ import pytest
 from kms_pipeline.parse import limits
 from kms_pipeline.tables import key_order
 from kms_pipeline_tests.feed import loaded
+
+SALES = """
+tables:
+  sales: {file: "sales_{date}.csv", key: id, delivery: delta, columns: {id: integer, line: integer}}
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -57,12 +63,22 @@ def test_it_leaves_most_of_a_nearly_full_disk_free(monkeypatch, free):
     assert spilled <= free / 2
 
 
+def test_a_folder_that_fills_up_is_named(feed, monkeypatch):
+    def refuse(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(key_order.KeyOrder, "_spill", refuse)
+    feed.topic(SALES, days=1)
+    feed.deliver("sales", 1, "id,line", *(f"{-key},0" for key in range(1000)))
+    [failure] = [one for one in feed.run().problems if one.result == "failed"]
+    assert failure.message.endswith(
+        "No space left on device. Make room there, or name another folder in TMPDIR."
+    )
+
+
 def test_a_delta_is_staged_and_stored_in_key_order_with_each_rows_own_line(feed, monkeypatch):
     monkeypatch.setattr(limits, "BLOCK_ROWS", 40)
-    feed.topic(
-        "tables: {sales: {file: 'sales_{date}.csv', key: id, delivery: delta, columns: {id: integer, line: integer}}}",
-        days=1,
-    )
+    feed.topic(SALES, days=1)
     keys = np.random.default_rng(0).integers(-500, 500, 1000).tolist()
     feed.deliver("sales", 1, "id,line", *(f"{key},{line}" for line, key in enumerate(keys, 2)))
     loaded(feed.run())
