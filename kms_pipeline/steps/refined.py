@@ -51,7 +51,7 @@ class RefinedStep(DerivedStep):
             refined.delete_refined(target, rows, changed, complete=complete)
         if task.written:
             target.counts.add(task.written.counts)
-            target.counted = None if target.counts.delete else task.written.rows
+            target.counted = task.written.rows - target.counts.delete
         else:
             # Raw has written the period's rows in key order.
             refined.write_refined(target, rows, columns, complete=complete, ordered=complete)
