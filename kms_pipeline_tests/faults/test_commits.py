@@ -1,10 +1,10 @@
 """The connection breaks just before a commit reaches the server, or just before its answer comes back."""
 
 import itertools
+import multiprocessing
 import select
 import socket
 import socketserver
-import threading
 from contextlib import suppress
 
 import pytest
@@ -20,6 +20,7 @@ tables:
 """
 # With the shortcuts, refined is written beside raw, and a correction puts its undo off.
 PLAIN = SPEC.replace("history: true", "refined: {}").replace("full", "delta")
+FORKING = multiprocessing.get_context("fork")
 ATTEMPT = b"INSERT INTO etl.setbacks"  # The statements that begin an attempt commit by themselves.
 
 
@@ -35,7 +36,18 @@ class Relay(socketserver.ThreadingTCPServer):
         self.url = (
             f"postgresql://{url.username}@127.0.0.1:{self.server_address[1]}/{url.database}?sslmode=disable"
         )
-        self.delivered, self.commits_left = delivered, -1
+        self.delivered, self.commits_left = delivered, FORKING.RawValue("i", -1)
+
+    def __enter__(self):
+        """psycopg2 keeps the interpreter lock while it cancels a statement, so a thread could never answer that."""
+        self.process = FORKING.Process(target=self.serve_forever, daemon=True)
+        self.process.start()
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.join()
+        self.server_close()
 
 
 class Connection(socketserver.BaseRequestHandler):
@@ -46,8 +58,8 @@ class Connection(socketserver.BaseRequestHandler):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 16):
                 if source is client and (data.endswith(b"COMMIT\0") or ATTEMPT in data):
-                    relay.commits_left -= 1
-                    if relay.commits_left == 0:
+                    relay.commits_left.value -= 1
+                    if relay.commits_left.value == 0:
                         if relay.delivered:
                             server.sendall(data)
                             server.recv(1 << 16)
@@ -66,25 +78,23 @@ def test_a_connection_lost_at_each_commit_needs_no_repair(feed, monkeypatch, del
     feed.deliver("trees", 2, "id,name", "2,elm")
     loaded(feed.run())
     with Relay(feed.url, delivered) as relay:
-        threading.Thread(target=relay.serve_forever, daemon=True).start()
         shaky = Feed(feed.root, relay.url)
         for commit in itertools.count(1):
             if work == "load":
                 shaky.rewind(1)
             else:
                 shaky.deliver("trees", 1, "id,name", f"1,oak {commit}", "2,elm")
-            relay.commits_left = commit
+            relay.commits_left.value = commit
             with suppress(TransientError):
                 for outcome in shaky.run().problems:
                     # What is reported as failed has really not been loaded.
                     assert "connection" in outcome.message or outcome.result == "blocked"
                     assert shaky.plan()
-            struck, relay.commits_left = relay.commits_left <= 0, -1
+            struck, relay.commits_left.value = relay.commits_left.value <= 0, -1
             loaded(shaky.run())
             assert shaky.state() == shaky.clean_load()
             assert shaky.rows("SELECT * FROM etl.setbacks") == []
             if not struck:
                 break
         shaky.close()
-        relay.shutdown()
     assert commit > 4
