@@ -146,11 +146,10 @@ class _Column:
             names = (
                 {"age", *_LEAST} - {"empty", "share", "new"} - ({"top"} if type_.kind == "date" else set())
             )
-        none = self._past("top") * 0  # A share that a profile leaves out is zero, if the column had values.
+        # A share that a profile leaves out is zero, if the column had values. Only `initial` cannot be.
+        none = self._past("top") * 0
         for statistic in (statistic for statistic in known if statistic.name in names):
-            if (
-                statistic.is_share and statistic.name != "initial"
-            ):  # That one is never zero, so it is unknown.
+            if statistic.is_share and statistic.name != "initial":
                 past = np.fmax(self._past(statistic.name), none)
                 yield self._question(statistic, self._now(statistic.name), past)
             elif statistic.key in self._profile:

@@ -141,7 +141,7 @@ def copy_inputs(
     # Of a snapshot, too few rows are written for a sort to pay.
     staged.is_ordered = is_numbered(table) and table.delivery == "delta"
     with SpooledTemporaryFile(1 << 20) as runs:
-        order = KeyOrder(runs)
+        order, number = KeyOrder(runs), 0
         for number, (part, batch) in enumerate(batches, start=1):
             if number % _BATCHES_PER_RELEASE == 0:
                 pa.default_memory_pool().release_unused()
@@ -163,4 +163,5 @@ def copy_inputs(
                 yield "binary", binary_data(rows)
         yield from (("binary", binary_data(one)) for one in order.rest())
     staged.is_ordered &= order.is_whole
-    pa.default_memory_pool().release_unused()
+    if number >= _BATCHES_PER_RELEASE:
+        pa.default_memory_pool().release_unused()
