@@ -52,8 +52,10 @@ def _raw(table: tuple[str, str]) -> tuple[str, str]:
 
 def is_being_erased(session: Session, project: Project, member: Workflow) -> bool:
     """Whether an unfinished erasure reaches this workflow's group."""
-    finished = tables_with_erasures(session)
+    unfinished = {name for name, is_finished in tables_with_erasures(session).items() if not is_finished}
+    if not unfinished:
+        return False
     stages = [graph[f"stage/{table}"] for graph in project.graphs.values() for table in graph.topic.tables]
-    erasing = [stage for stage in stages if not finished.get(name_of(stage), True)]
+    erasing = [stage for stage in stages if name_of(stage) in unfinished]
     reached = [one for stage in erasing for one in erased_along(project, stage)]
     return any(member in group for _, groups in groups_reading(project, reached) for group in groups)

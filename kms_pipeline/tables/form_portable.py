@@ -100,9 +100,8 @@ class PortableForm(Form):
         )
         counts.add(Counts(inserted, updated, unchanged, deleted))
         if differing > 1000:
-            self.analyze(
-                paired, [*table.key, "_differs"]
-            )  # Or the planner takes the larger side for the smaller.
+            # Or the planner takes the larger side of each join for the smaller.
+            self.analyze(paired, [*table.key, "_differs"])
         if differing:
             self._keep_images(table, table.among(f"(SELECT * FROM {paired} WHERE _differs)"), deleted="false")
             table.check(differing - table.run(f"{table.updating(values, paired)} AND _u._differs"), "updated")

@@ -154,13 +154,11 @@ def copy_inputs(
                 yield "text", batch.copy_data(part)
                 continue
             rows = placed_rows(rows, to_numbers(lines, "int64"), part)
+            ready: Iterable[pa.Array] = [rows]
             if staged.is_ordered:
                 keys = batch.rows[table.key[0]].combine_chunks().cast(pa.int64())
-                yield from (
-                    ("binary", binary_data(one)) for one in order.add(to_numbers(keys, "int64"), rows)
-                )
-            else:
-                yield "binary", binary_data(rows)
+                ready = order.add(to_numbers(keys, "int64"), rows)
+            yield from (("binary", binary_data(one)) for one in ready)
         yield from (("binary", binary_data(one)) for one in order.rest())
     staged.is_ordered &= order.is_whole
     if number >= _BATCHES_PER_RELEASE:
