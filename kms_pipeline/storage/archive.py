@@ -28,6 +28,10 @@ _PATH = re.compile(
     r"[^/]+/[^/]+/(?P<day>\d{4}-\d\d-\d\d(T\d\d([-+]\d\d:\d\d)?)?)/(?P<sha256>[0-9a-f]{64})/[^/]+"
 )
 
+_LARGE_BYTES = 4 * CHUNK_BYTES
+_just_stored: dict[str, dict[str, SourceFile]] = {}
+"""The large files that this process has stored and not opened yet. It computed their checksums as it wrote them."""
+
 
 @dataclass(frozen=True)
 class Archived:
@@ -89,8 +93,9 @@ class Archive:
         """A local file with the part's bytes."""
         if not self._is_remote:
             with backends.visit(self._location) as archive:
-                for _ in _verified(archive, part):
-                    pass
+                if not _is_just_stored(archive, part.path):
+                    for _ in _verified(archive, part):
+                        pass
             yield Path(self._location, part.path)
             return
         with tempfile.TemporaryDirectory(prefix="kms-") as folder:
@@ -212,6 +217,8 @@ class Archive:
                 *rewrites_of(archive, path),
             ):
                 archive.put(draft, path)
+                if size >= _LARGE_BYTES and not self._is_remote:
+                    _just_stored[archive.locate(path)] = archive.stat([path])
         return Part(name, digest.hexdigest(), size, path)
 
     @contextmanager
@@ -260,6 +267,12 @@ def _sha256(chunks: Iterable[bytes]) -> str:
     for chunk in chunks:
         digest.update(chunk)
     return digest.hexdigest()
+
+
+def _is_just_stored(archive: Storage, path: str) -> bool:
+    """Whether a file is still as it was written, by its size and its times of modification and of change."""
+    stored = _just_stored.pop(archive.locate(path), None)
+    return bool(stored) and stored == archive.stat([path])
 
 
 def _verified(archive: Storage, part: Part) -> Iterator[bytes]:

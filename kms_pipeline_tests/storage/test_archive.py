@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
+from kms_pipeline.storage import archive
 from kms_pipeline.storage.folder import Folder
 from kms_pipeline_tests.storage.shop import D1, D2, Shop
 
@@ -69,6 +70,26 @@ def test_the_same_bytes_again_leave_a_sound_copy_alone_and_heal_a_damaged_one(sh
         shop.archive.store_file("shop", "orders", D1, str(copy))
     assert shop.store() == (part,)
     assert shop.bytes_of(part) == b"id\n1\n"
+
+
+def test_a_large_copy_is_spared_its_check_only_once_and_only_as_it_was_written(shop, monkeypatch):
+    monkeypatch.setattr(archive, "_LARGE_BYTES", 0)
+    read, reads = Folder.read, []
+    monkeypatch.setattr(Folder, "read", lambda folder, name: reads.append(name) or read(folder, name))
+    shop.send("o_2022-04-01.csv", b"id\n1\n")
+    (part,) = shop.store()
+    for checks in (0, 1):
+        assert (shop.bytes_of(part), reads.count(part.path)) == (b"id\n1\n", checks)
+
+    shop.send("o_2022-04-01.csv", b"id\n2\n")
+    (part,) = shop.store()
+    copy = Path(shop.archive.locate(part))
+    written = copy.stat()
+    while copy.stat().st_ctime_ns == written.st_ctime_ns:  # The kernel's clock may move in steps.
+        copy.write_bytes(b"id\n7\n")
+        os.utime(copy, ns=(written.st_atime_ns, written.st_mtime_ns))
+    with pytest.raises(KmsError, match="is damaged"):
+        shop.bytes_of(part)
 
 
 def test_a_copy_that_is_gone_is_named(shop):
