@@ -28,6 +28,7 @@ from kms_pipeline.cli import (
     validate,
 )
 from kms_pipeline.cli.arguments import ProjectOption
+from kms_pipeline.cli.memory import reuse_freed_memory
 from kms_pipeline.spec.errors import KmsError
 
 app = typer.Typer(
@@ -81,6 +82,7 @@ def main() -> None:
     logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
     # Arrow's own allocator either keeps about 50 MB of freed batches, or pays for fresh pages with each batch.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    reuse_freed_memory()
     atexit.register(gc.freeze)  # Python would look for garbage among all imports as it exits.
     try:
         app(prog_name="kms")

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from kms_pipeline.parse.keys import KeyFilter
     from kms_pipeline.tables.row_hashes import RowHashes
 
-_BATCHES_PER_RELEASE = 8
+_BATCHES_PER_RELEASE = 64
 """Freed batches leave gaps between what stays, so the process would grow with the delivery."""
 
 
