@@ -6,7 +6,7 @@ So nothing is taken on trust: a changed spec or a change by hand only leaves few
 """
 
 import re
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping
 from datetime import date
 
 from kms_pipeline.spec.links import DELIVERED_ON
@@ -96,28 +96,45 @@ class PendingUndo:
         """Its period is the first that the replay has not dealt with."""
         self._period = period = period_column(table.workflow.topic)
         self._key = {name: table.columns[name] for name in table.key}
-        type_ = period_type(table.workflow.topic)
+        self._type = period_type(table.workflow.topic)
         self.is_pending, self._rewritten = True, 0
         self.noting: Callable[[Target, Relation | str, Relation | str], str] = lambda *_: "SELECT"
         """Gives a statement that takes note of the rows and the before-images that are being undone."""
-        self._images = self._addresses(
-            {period: type_, "_changed_on": type_} | self._key,
+        images, later = (
             f"{table.images} WHERE _changed_on >= :period",
-            [period, listed(table.key)],
+            f"{table.relation} WHERE {period} >= :period",
         )
-        later = f"{table.relation} WHERE {period} >= :period"
+        self._images_by_key, self._images = self._by_key(images), self._by_period("images", images)
         # Only raw is sure to have an index on its period.
-        is_indexed = table.workflow.traits.loads_delivery
-        self._rows = None if is_indexed else self._addresses({period: type_}, later, [period])
-        self._size = table.value(f"SELECT count(*) FROM {self._rows or later}")
+        self._rows = None if table.workflow.traits.loads_delivery else self._by_period("rows", later)
+        size = f"sum(cardinality(_tids)) FROM {self._rows}" if self._rows else f"count(*) FROM {later}"
+        self._size = table.value(f"SELECT {size}") or 0
         allow_deletes(table.session, table.images)
 
-    def _addresses(self, columns: Columns, rows: str, indexes: Sequence[str]) -> Relation:
-        table = self._table
-        scratch = table.form.scratch(f"undo_{digest(table.workflow.name)}", {"_tid": "tid"} | columns)
-        table.run(f"INSERT INTO {scratch} SELECT ctid, {listed(columns)} FROM {rows}")
-        table.run(";".join(f"CREATE INDEX ON {scratch} ({index})" for index in indexes))
-        table.form.analyze(scratch, detail=20)
+    def _scratch(self, name: str, columns: Columns) -> Relation:
+        return self._table.form.scratch(f"undo_{name}_{digest(self._table.workflow.name)}", columns)
+
+    def _by_key(self, images: str) -> Relation:
+        columns = {"_changed_on": self._type} | self._key
+        scratch = self._scratch("keys", {"_tid": "tid"} | columns)
+        self._table.run(
+            f"""
+            INSERT INTO {scratch} SELECT ctid, {listed(columns)} FROM {images};
+            CREATE INDEX ON {scratch} ({listed(self._key)}); {self._table.form.analyzing(scratch)}
+            """
+        )
+        return scratch
+
+    def _by_period(self, name: str, rows: str) -> Relation:
+        scratch, period = self._scratch(name, {self._period: self._type, "_tids": "tid[]"}), self._period
+        # Hashing would hold the arrays of all periods in memory at once.
+        with self._table.form.planning_without("hashagg"):
+            self._table.run(
+                f"""
+                ALTER TABLE {scratch} ALTER _tids SET STORAGE EXTERNAL;
+                INSERT INTO {scratch} SELECT {period}, array_agg(ctid) FROM {rows} GROUP BY {period}
+                """
+            )
         return scratch
 
     def written(self, condition: str | None = None) -> str:
@@ -125,8 +142,8 @@ class PendingUndo:
         table, is_meant = self._table, condition or self._table.is_written
         parts = (
             f"SELECT {listed(table.columns)} FROM {relation} WHERE {is_meant}"
-            + (f" AND ctid = ANY(ARRAY(SELECT _tid FROM {addresses} WHERE {is_meant}))" if addresses else "")
-            for relation, addresses in ((table.relation, self._rows), (table.images, self._images))
+            + (f" AND ctid = ANY(ARRAY(SELECT unnest(_tids) FROM {noted} WHERE {is_meant}))" if noted else "")
+            for relation, noted in ((table.relation, self._rows), (table.images, self._images))
         )
         return f"({' UNION ALL '.join(parts)})"
 
@@ -180,7 +197,10 @@ class PendingUndo:
         table, columns = self._table, listed(self._table.columns)
         keys = table.gather("undone", self._key, f"SELECT DISTINCT {listed(table.key)} FROM {keys} AS _k")
         images = f"""{table.images} WHERE ctid = ANY(ARRAY(
-            SELECT _tid FROM {keys} AS _k JOIN {self._images} USING ({listed(table.key)}) WHERE _changed_on >= :period
+            SELECT _tid FROM {keys} AS _k, LATERAL (
+                SELECT _tid FROM {self._images_by_key} AS _t
+                WHERE {joined(table.key, "_t", "_k")} AND _changed_on >= :period {table.form.fence}
+            ) AS _t
         ))"""
         table.run(
             f"""
