@@ -18,6 +18,7 @@ from kms_pipeline.tables.derived_shapes import fit_derived
 from kms_pipeline.tables.form import Counts, form_of
 from kms_pipeline.tables.raw import Foreseen
 from kms_pipeline.tables.stage import last_staged
+from kms_pipeline.tables.target import Target
 from kms_pipeline.tables.user_objects import is_constrained, may_read_tables, triggers_of
 from kms_pipeline.usercode.commands import POLL_SECONDS
 from kms_pipeline.usercode.functions import describe_exception, load_function
@@ -36,15 +37,7 @@ class RefinedStep(DerivedStep):
             if of_raw and of_raw.is_pending
             else refined.gather_changed(session, workflow, day)
         )
-        query = refined.derivation(workflow, changed)
-        if query:
-            columns = refined.derived_columns(session, workflow, query, day)
-            rows = None if options.sql else query
-        else:
-            rows, columns = self._call_function(options.python or "", changed)
-            fit_derived(session, workflow, columns)
-        target = self._target()
-        rows = rows or refined.materialize(target, query or "", columns)
+        target, rows, columns = self._derive(changed)
         complete = not options.sql and not options.python
         copies = refined.one_row_per_key(target, rows, columns) if target.key and not complete else 0
         if target.key:
@@ -67,6 +60,20 @@ class RefinedStep(DerivedStep):
         if not task.accepted:
             check_findings(workflow, found)
 
+    def _derive(self, changed: str) -> tuple[Target, str, Columns]:
+        """Returns the table, the rows for it and their columns. A query or a function has run by then."""
+        session, workflow, options = self.session, self.workflow, refined.options(self.workflow)
+        query = refined.derivation(workflow, changed)
+        if not query:
+            rows, columns = self._call_function(options.python or "", changed)
+            fit_derived(session, workflow, columns)
+            return self._target(), rows, columns
+        target = self._target()
+        if not options.sql:
+            return target, query, refined.expression_columns(target)
+        columns = refined.derived_columns(session, workflow, query, self.day)
+        return target, refined.materialize(target, query, columns), columns
+
     def can_start_early(self) -> bool:
         """For a table that is derived row by row: whether nothing but raw's changed rows decides its own."""
         options, session = refined.options(self.workflow), self.session
@@ -79,7 +86,7 @@ class RefinedStep(DerivedStep):
     def write_early(self, foreseen: Foreseen) -> Written:
         """Writes a row for each that raw is given in another transaction, also for those that it leaves unchanged."""
         target, query = self._target(), refined.derivation(self.workflow, foreseen.rows) or ""
-        columns = refined.derived_columns(self.session, self.workflow, self.query or "", self.day)
+        columns = refined.expression_columns(target)
         refined.write_refined(target, query, columns, complete=True, ordered=foreseen.is_ordered)
         target.counts.unchanged += foreseen.left_out
         return Written(target.counts, target.recount(logged_rows(self.session, self.workflow, self.day)))
@@ -100,7 +107,7 @@ class RefinedStep(DerivedStep):
             return None
         return replace(early, unchanged=early.unchanged - unchanged)
 
-    def _call_function(self, name: str, rows: str) -> tuple[str | None, Columns]:
+    def _call_function(self, name: str, rows: str) -> tuple[str, Columns]:
         """Returns a scratch table with the rows that the function makes of the changed ones."""
         from kms_pipeline.tables import frames
 

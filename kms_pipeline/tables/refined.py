@@ -71,6 +71,13 @@ def derived_values(workflow: Workflow) -> dict[str, str]:
     return values | ({"_embryo": "_embryo"} if workflow.topic.is_referenced(workflow.subtopic) else {})
 
 
+def expression_columns(refined: Target) -> Columns:
+    """The columns of `derived_values`, once the table has been given them."""
+    return {
+        name: refined.columns[name] for name in derived_values(refined.workflow) if name not in BOOKKEEPING
+    }
+
+
 def derived_columns(session: Session, workflow: Workflow, query: str, day: date) -> Columns:
     found = form_of(session, workflow).describe(
         f"SELECT * FROM {query} AS _q", **workflow.topic.calendar.parameters(day)
