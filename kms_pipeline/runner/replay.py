@@ -1,6 +1,8 @@
 """Executes a correction or a rebuild: it undoes a group, and goes forward again, in one transaction."""
 
+from contextlib import closing
 from datetime import date
+from functools import partial
 
 from kms_pipeline.planning.baselines import too_early
 from kms_pipeline.planning.correction import correction_of
@@ -11,6 +13,7 @@ from kms_pipeline.planning.logs import LogReader
 from kms_pipeline.planning.outcomes import correction_report, mismatch_in, rolled_back
 from kms_pipeline.runner.baselines import reset
 from kms_pipeline.runner.perform import Performer
+from kms_pipeline.runner.read_ahead import ReadAhead
 from kms_pipeline.runner.transactions import Sessions, load_transaction
 from kms_pipeline.spec.errors import TransientError
 from kms_pipeline.spec.workflows import Workflow
@@ -119,8 +122,12 @@ def _forward(
     ends = {
         step for order in (working, working[::-1]) for step in {a.workflow: a.step for a in order}.values()
     }
-    for number, action in enumerate(replay.sequence, start=1):
-        performer.listener.progress(f"replaying {action.day}", number, len(replay.sequence))
-        for part in action.with_staging:
-            performer.perform(session, part, after_undo=True, recount=action.step in ends, pending=pending)
-        performer.release()
+    perform = partial(performer.perform, session, after_undo=True, pending=pending)
+    with closing(ReadAhead(performer.work(session), replay.sequence)) as reading:
+        for number, action in enumerate(replay.sequence, start=1):
+            performer.listener.progress(f"replaying {action.day}", number, len(replay.sequence))
+            if action.staging:
+                perform(action.staging)
+            with reading.during(action) as begun:
+                perform(action, recount=action.step in ends, read_ahead=begun)
+            performer.release()

@@ -17,6 +17,7 @@ from kms_pipeline.storage.archive import Archive
 from kms_pipeline.tables.form import Counts
 from kms_pipeline.tables.pending_undo import PendingUndo
 from kms_pipeline.tables.raw import Foreseen
+from kms_pipeline.tables.stage import Staging
 from kms_pipeline.tables.target import Target
 
 
@@ -53,6 +54,8 @@ class Task:
     """A replay counts a table only in its first and last period, since each count reads the undone rows too."""
     pending: Mapping[Workflow, PendingUndo] = field(default_factory=dict)
     """The undos that a replay has put off."""
+    read_ahead: Staging | None = None
+    """Raw's delivery, if a replay has begun to parse it during the step before."""
     on_foreseen: Callable[[Foreseen], None] | None = None
     """Raw tells it which rows it is about to write, if another session can read them."""
     written: Written | None = None

@@ -3,7 +3,7 @@
 from kms_pipeline.quality.anomalies import profiled_columns
 from kms_pipeline.quality.limits import check_rejects
 from kms_pipeline.steps.base import Runnable
-from kms_pipeline.tables.stage import load_stage, lock_stage
+from kms_pipeline.tables.stage import Staging, lock_stage
 
 
 class StageStep(Runnable):
@@ -15,9 +15,10 @@ class StageStep(Runnable):
         profiler = Profiler(stage.table, profiled_columns(stage), stage.topic.calendar, self.day)
         assert task.version
         lock_stage(self.session, self.workflow)
-        staged = load_stage(
+        with Staging(
             self.session, *task.step, task.version, self.work.archive, task.buffer, on_rows=profiler.add
-        )
+        ) as staging:
+            staged = staging.load()
         if staged.erased and stage.erased_with:
             from kms_pipeline.erasure.along import record_staged
 

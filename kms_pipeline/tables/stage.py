@@ -2,12 +2,14 @@
 
 import errno
 import io
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from datetime import date
-from tempfile import SpooledTemporaryFile, TemporaryFile
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
 from kms_pipeline.spec.errors import TransientError, no_room
 from kms_pipeline.spec.relations import Relation, Relations, listed
@@ -47,50 +49,77 @@ def held(session: Session, stage: Workflow, day: date, version: InputVersion) ->
     return staged if session.rows(count, writer=staged.writer) == [(staged.rows, staged.rows)] else None
 
 
-def load_stage(
-    session: Session,
-    stage: Workflow,
-    day: date,
-    version: InputVersion,
-    archive: Archive,
-    buffer: RejectBuffer,
-    on_rows: Callable[[Any], None] | None = None,
-) -> Staged:
-    names, table = Relations.of(stage), stage.table
-    staged = Staged(files=[part.name for part in version.parts])
-    shape = stored_shape(session, stage)
-    optional = shape.optional_on(day) if shape else frozenset()
-    is_small = sum(part.size for part in version.parts) < _SMALL and not stage.is_distributed
-    # Frozen rows spare the first reader from rewriting every page.
-    freeze = _empty(session, names.stage, is_small) and not stage.is_distributed
-    with (
-        _naming_a_full_folder(),
-        TemporaryFile() as rejected_keys,
-        SpooledTemporaryFile(1 << 20) as held_back,
-        SpooledTemporaryFile(1 << 20) as hashed,
-    ):
-        erased, keys = erased_rows(session, stage), StagedKeys(session, stage, staged, hashed)
-        sinks = Sinks(staged, buffer, rejected_keys, PossibleDeletions(stage, held_back), on_rows, erased)
-        parsed = parse_delivery(optional, stage, day, version, archive, sinks, session.check_interruption)
-        with ahead(parsed) as batches, ahead(copy_inputs(batches, table, keys.hashes, staged)) as inputs:
-            target = f"{names.stage} ({listed(table.columns)}, _line, _part)"
-            for form, data in inputs:
+class Staging(ExitStack):
+    """One delivery on its way into the stage table.
+
+    Parsing starts at once and uses no connection, so the session is free for other work until `load`.
+    Leaving the context ends the parsing.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        stage: Workflow,
+        day: date,
+        version: InputVersion,
+        archive: Archive,
+        buffer: RejectBuffer,
+        on_rows: Callable[[Any], None] | None = None,
+    ) -> None:
+        super().__init__()
+        self._session, self._stage, self._day, self._version = session, stage, day, version
+        self._is_given_up = threading.Event()
+        shape, erased = stored_shape(session, stage), erased_rows(session, stage)
+        optional = shape.optional_on(day) if shape else frozenset()
+        staged = Staged(files=[part.name for part in version.parts])
+        rejected_keys, held_back, hashed = self._spool(), self._spool(), self._spool()
+        self._keys = StagedKeys(session, stage, staged, hashed)
+        self._sinks = Sinks(
+            staged, buffer, rejected_keys, PossibleDeletions(stage, held_back), on_rows, erased
+        )
+        parsed = parse_delivery(optional, stage, day, version, archive, self._sinks, self._check)
+        batches = self.enter_context(ahead(parsed))
+        self._inputs = self.enter_context(ahead(copy_inputs(batches, stage.table, self._keys.hashes, staged)))
+        self.callback(self._is_given_up.set)
+
+    def _spool(self) -> IO[bytes]:
+        return self.enter_context(SpooledTemporaryFile(1 << 20))
+
+    def load(self) -> Staged:
+        """Replaces the stage table's rows."""
+        session, stage, staged = self._session, self._stage, self._sinks.staged
+        names = Relations.of(stage)
+        is_small = sum(part.size for part in self._version.parts) < _SMALL and not stage.is_distributed
+        # Frozen rows spare the first reader from rewriting every page.
+        freeze = _empty(session, names.stage, is_small) and not stage.is_distributed
+        target = f"{names.stage} ({listed(stage.table.columns)}, _line, _part)"
+        with _naming_a_full_folder():
+            for form, data in self._inputs:
                 copy = f"COPY {target} FROM STDIN (FORMAT {form}, FREEZE {freeze})"
                 staged.rows += session.copy(copy, io.BytesIO(data))
-        if table.key:
-            _empty(session, names.noted_keys, is_small)
-            if rejected_keys.tell():
-                rejected_keys.seek(0)
-                session.copy(
-                    f"COPY {names.noted_keys} ({listed(table.key)}) FROM STDIN (FORMAT csv)", rejected_keys
-                )
-            deletions = sinks.deletions.resolve(session, day, staged.files, buffer)
-            staged.rows += deletions
-            staged.rejected -= deletions
-            keys.drop_identical(is_all_hashed=not deletions)
-        write_staged(session, stage, _token(stage, day, version), asdict(staged))
-        keys.store_hashes()
-    return staged
+            if stage.table.key:
+                _empty(session, names.noted_keys, is_small)
+                self._note_keys()
+            write_staged(session, stage, _token(stage, self._day, self._version), asdict(staged))
+            self._keys.store_hashes()
+        return staged
+
+    def _note_keys(self) -> None:
+        """Notes those of the rejected rows, and those that repeat."""
+        session, sinks, staged = self._session, self._sinks, self._sinks.staged
+        if sinks.rejected_keys.tell():
+            sinks.rejected_keys.seek(0)
+            noted = f"{Relations.of(self._stage).noted_keys} ({listed(self._stage.table.key)})"
+            session.copy(f"COPY {noted} FROM STDIN (FORMAT csv)", sinks.rejected_keys)
+        deletions = sinks.deletions.resolve(session, self._day, staged.files, sinks.buffer)
+        staged.rows += deletions
+        staged.rejected -= deletions
+        self._keys.drop_identical(is_all_hashed=not deletions)
+
+    def _check(self) -> None:
+        self._session.check_interruption()
+        if self._is_given_up.is_set():
+            raise CancelledError
 
 
 @contextmanager
