@@ -1,5 +1,6 @@
 """The workbench: one PostgreSQL, and contenders that each have a database on it."""
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -20,6 +21,7 @@ HERE = Path(__file__).parent
 FOLDER = HERE.parent / ".bench"
 KMS = Path(sys.executable).with_name("kms")
 DLT = "dlt[postgres,parquet]==1.31.0"
+RELEASE = "b381e41"
 START = date(2024, 1, 1)
 
 TABLE = """
@@ -85,7 +87,11 @@ class Contender:
 
     def __init__(self, bench, name, files, delivery="delta"):
         self.url, self.folder, self.files = bench.database(name), bench.folder(name), files
-        self.delivery = delivery
+        self.delivery, self._server = delivery, bench.url
+
+    def remove(self):
+        query(self._server, f"DROP DATABASE {self.folder.name} WITH (FORCE)")
+        shutil.rmtree(self.folder)
 
     def file(self, number):
         return self.files / f"orders_{day(number)}.csv"
@@ -158,6 +164,27 @@ class Kms(Contender):
         """The newest figure of this name."""
         newest = "ORDER BY data_date DESC LIMIT 1"
         return query(self.url, f"SELECT value FROM etl.monitoring_log WHERE key = '{key}' {newest}")[0][0]
+
+
+class Released(Kms):
+    """The release, taken from the repository's history and run on this environment's dependencies."""
+
+    def __init__(self, bench, name, files):
+        self._code = bench.work / "released_code"
+        if not self._code.exists():
+            archive = subprocess.run(["git", "archive", RELEASE], cwd=HERE.parent, capture_output=True)
+            if archive.returncode:
+                sys.exit(
+                    f"The released commit {RELEASE} is not here. It takes a clone with the whole history."
+                )
+            subprocess.run(
+                ["tar", "-x", "-C", bench.folder(self._code.name)], input=archive.stdout, check=True
+            )
+            compileall.compile_dir(self._code / "kms_pipeline", quiet=1)
+        super().__init__(bench, name, files)
+
+    def timed(self, *command):
+        return super().timed(*command, PYTHONPATH=str(self._code))
 
 
 class ByHand(Contender):

@@ -1,12 +1,11 @@
 """A large day on one server in both forms of the writes, and on a coordinator with two workers beside it."""
 
 import os
-import sys
 from statistics import median
 from unittest.mock import patch
 
 from benchmarks.bench import KMS, Bench, Kms, day, query
-from benchmarks.measures import MILLION, race, ratio, write_days
+from benchmarks.measures import MILLION, race, ratio, require_same_table, write_days
 from kms_pipeline import cluster
 from kms_pipeline.cluster.data_directory import tuning
 from kms_pipeline_tests.citus import nodes
@@ -95,7 +94,6 @@ def citus(bench):
 
 
 def _medians(*contenders):
-    results = race(*contenders)
-    if len({contender.checksum() for contender in contenders}) != 1:
-        sys.exit("The two loads gave different tables.")
-    return [seconds for _, seconds, _ in results]
+    costs = race(*contenders)
+    require_same_table(*contenders)
+    return [cost.seconds for cost in costs]

@@ -9,5 +9,5 @@ def erased_keys(bench):
     checked, plain = (Kms(bench, name, files) for name in ("erased", "not_erased"))
     keys = [str(2_000_000_000 + number) for number in range(1000)]  # No delivery has them.
     checked.timed(KMS, "erase", "shop/orders", "--yes", "--key", *keys)
-    (_, with_keys, _), (_, without, _) = race(checked, plain)
+    with_keys, without = (cost.seconds for cost in race(checked, plain))
     yield ratio("A day of 1,000,000 rows with 1,000 erased keys, against none", with_keys, without, 1.1)

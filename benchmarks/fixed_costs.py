@@ -1,38 +1,23 @@
 """What a period and a table cost when they have hardly any rows."""
 
-import compileall
-import subprocess
-import sys
+from statistics import median
 
-from benchmarks.bench import HERE, Kms, day
-from benchmarks.measures import ratio
+from benchmarks.bench import Kms, Released, day
+from benchmarks.measures import ROUNDS, ratio, require_same_table
 from benchmarks.orders import write_day
-
-RELEASE = "b381e41"
-
-
-class Released(Kms):
-    """The release, taken from the repository's history and run on this environment's dependencies."""
-
-    def __init__(self, bench, name, files):
-        self.code = bench.folder(f"{name}_code")
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=HERE.parent, capture_output=True)
-        if archive.returncode:
-            sys.exit(f"The released commit {RELEASE} is not here. It takes a clone with the whole history.")
-        subprocess.run(["tar", "-x", "-C", self.code], input=archive.stdout, check=True)
-        compileall.compile_dir(self.code / "kms_pipeline", quiet=1)
-        super().__init__(bench, name, files)
-
-    def timed(self, *command):
-        return super().timed(*command, PYTHONPATH=str(self.code))
 
 
 def catch_up(bench, days=365):
     files = _write_tiny_days(bench, "files", ["orders"], days)
-    contenders = Kms(bench, "today", files), Released(bench, "released", files)
-    ours, theirs = (contender.load(days - 1).seconds for contender in contenders)
-    if len({contender.checksum() for contender in contenders}) != 1:
-        sys.exit("The two loads gave different tables.")
+    seconds = {Kms: [], Released: []}
+    for _ in range(ROUNDS):
+        contenders = [kind(bench, kind.__name__.lower(), files) for kind in seconds]
+        for contender in contenders:
+            seconds[type(contender)].append(contender.load(days - 1).seconds)
+        require_same_table(*contenders)
+        for contender in contenders:
+            contender.remove()
+    ours, theirs = map(median, seconds.values())
     yield ratio(f"A catch-up of {days} days of 10 rows, against the release", ours, theirs, 0.5)
 
 

@@ -1,14 +1,11 @@
 """Fixed width against CSV, and the memory that a gigabyte of JSON or XML takes. All rows are synthetic."""
 
-import sys
-from statistics import median
-
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from benchmarks.bench import Kms, day
-from benchmarks.measures import DAYS, MILLION, ratio, write_days
+from benchmarks.measures import DAYS, MILLION, race, ratio, require_same_table, write_days
 
 WIDTHS = {
     "order_id": 10,
@@ -56,14 +53,8 @@ def fixed_width(bench, rows=MILLION):
                     name: pc.utf8_lpad if name.endswith(("_id", "price")) else pc.utf8_rpad for name in WIDTHS
                 }
                 _write(file, *(pads[name](batch[name], width) for name, width in WIDTHS.items()))
-    seconds = {fixed: [], delimited: []}
-    for number in (0, *DAYS):
-        for kms, times in seconds.items():
-            times.append(kms.load(number).seconds)
-            kms.settle()
-    if fixed.checksum() != delimited.checksum():
-        sys.exit("Fixed width and CSV gave different tables.")
-    ours, theirs = (median(times[1:]) for times in seconds.values())
+    ours, theirs = (cost.seconds for cost in race(fixed, delimited))
+    require_same_table(fixed, delimited)
     yield ratio(f"{rows:,} fixed-width rows, against the same in CSV", ours, theirs, 1.3)
 
 

@@ -6,11 +6,16 @@ import time
 from datetime import UTC, datetime, timedelta
 from statistics import median
 
-from benchmarks.bench import KMS, ByHand, Dlt, Kms, day, query
+from benchmarks.bench import KMS, ByHand, Cost, Dlt, Kms, Released, day, query
 from benchmarks.orders import write_day
 
 MILLION = 1_000_000
 DAYS = (1, 2, 3)
+MORE_DAYS = (1, 2, 3, 4, 5)
+"""For the measures that are compared with the release's."""
+ROUNDS = 3
+"""Of a load that needs a fresh warehouse each time."""
+VERSIONS = (Kms, Released)
 
 
 def write_days(bench, name, first, rows, *, days=DAYS, bad=0.0):
@@ -24,91 +29,129 @@ def write_days(bench, name, first, rows, *, days=DAYS, bad=0.0):
     return files
 
 
-def race(*contenders):
-    """They take turns. Returns each one's first load, and its median seconds and peak memory over the days."""
+def race(*contenders, days=DAYS):
+    """Times the days after a first load."""
+    take_turns(contenders, [0])
+    return take_turns(contenders, days)
+
+
+def take_turns(contenders, days):
+    """Returns each one's median seconds and peak memory. Their order is reversed from day to day."""
     costs = {contender: [] for contender in contenders}
-    for number in (0, *DAYS):
-        for contender in contenders:
+    for number in days:
+        for contender in contenders[:: -1 if number % 2 else 1]:
             costs[contender].append(contender.load(number))
             contender.settle()
-    return [
-        (first, median(c.seconds for c in rest), max(c.megabytes for c in rest))
-        for first, *rest in costs.values()
-    ]
+    return [_summary(own) for own in costs.values()]
 
 
-def ratio(measure, ours, theirs, most):
-    return (
-        measure,
-        f"at most {most}",
-        f"{ours / theirs:.2f} ({ours:.3g} s against {theirs:.3g} s)",
-        ours <= most * theirs,
-    )
+def _summary(costs):
+    return Cost(median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
 
 
-def same_table(work, *contenders):
-    """Races kms, the hand-written load and dlt, and returns each one's seconds."""
-    results = race(*contenders)
+def ratio(measure, ours, theirs, most, *, released=None):
+    """`released` are the same two times with the release in the place of today's code."""
+    figures = _quotient(ours, theirs) + (f"; the release {_quotient(*released)}" if released else "")
+    return measure, f"at most {most}", figures, ours <= most * theirs
+
+
+def _quotient(ours, theirs):
+    return f"{ours / theirs:.2f} ({ours:.3g} s against {theirs:.3g} s)"
+
+
+def require_same_table(*contenders):
     if len({contender.checksum() for contender in contenders}) != 1:
-        sys.exit("The three loads gave different tables.")
+        sys.exit("The loads gave different tables.")
+
+
+def same_table(work, *contenders, days=DAYS):
+    """Races them, and returns each one's seconds."""
+    costs = race(*contenders, days=days)
+    require_same_table(*contenders)
     figures = ", ".join(
-        f"{who} {s:.1f} s, {mb:.0f} MB"
-        for who, (_, s, mb) in zip(("kms", "by hand", "dlt"), results, strict=True)
+        f"{type(who).__name__} {cost.seconds:.1f} s, {cost.megabytes:.0f} MB"
+        for who, cost in zip(contenders, costs, strict=True)
     )
-    print(f"{work}, the same table from all three: {figures}", flush=True)
-    return [seconds for _, seconds, _ in results]
+    print(f"{work}, the same table from all: {figures}", flush=True)
+    return [cost.seconds for cost in costs]
 
 
-def _three_ways(bench, name, rows):
-    files = write_days(bench, f"{name}_files", MILLION, rows)
-    contenders = [kind(bench, f"{name}_{kind.__name__.lower()}", files) for kind in (Kms, ByHand, Dlt)]
-    return same_table(f"{rows:,} rows a day", *contenders)
+def _four_ways(bench, rows):
+    files = write_days(bench, "files", MILLION, rows, days=MORE_DAYS)
+    contenders = [kind(bench, kind.__name__.lower(), files) for kind in (Kms, ByHand, Dlt, Released)]
+    return same_table(f"{rows:,} rows a day", *contenders, days=MORE_DAYS)
 
 
 def large_day(bench):
-    kms, by_hand, _ = _three_ways(bench, "large", MILLION)
-    yield ratio("A day of 1,000,000 rows, against hand-written", kms, by_hand, 1)
+    kms, by_hand, _, released = _four_ways(bench, MILLION)
+    yield ratio(
+        "A day of 1,000,000 rows, against hand-written", kms, by_hand, 1, released=(released, by_hand)
+    )
 
 
 def small_day(bench):
-    kms, _, dlt = _three_ways(bench, "small", 200_000)
-    yield ratio("A day of 200,000 rows, against dlt", kms, dlt, 0.6)
+    kms, _, dlt, released = _four_ways(bench, 200_000)
+    yield ratio("A day of 200,000 rows, against dlt", kms, dlt, 0.6, released=(released, dlt))
+
+
+def _in_both_versions(bench, files):
+    """Today's code for each folder of files, and then the release."""
+    return [kind(bench, f"{kind.__name__.lower()}_{one.name}", one) for kind in VERSIONS for one in files]
+
+
+def _paired(measure, costs, most):
+    ours, theirs, *released = (cost.seconds for cost in costs)
+    return ratio(measure, ours, theirs, most, released=released)
 
 
 def growth(bench):
-    sizes = {"one": MILLION, "ten": 10 * MILLION}
-    contenders = [
-        Kms(bench, name, write_days(bench, f"{name}_files", rows, 200_000)) for name, rows in sizes.items()
-    ]
-    (first, seconds, _), (first_ten, seconds_ten, _) = race(*contenders)
-    yield ratio("200,000 rows into a table ten times as large", seconds_ten, seconds, 1.5)
-    yield ratio("A file of 10,000,000 rows, against 1,000,000", first_ten.seconds, first.seconds, 12)
+    sizes = {"ten": 10 * MILLION, "one": MILLION}
+    files = [write_days(bench, name, rows, 200_000, days=MORE_DAYS) for name, rows in sizes.items()]
+    rounds, contenders = [], []
+    for _ in range(ROUNDS):
+        for contender in contenders:
+            contender.remove()
+        contenders = _in_both_versions(bench, files)
+        rounds.append(take_turns(contenders, [0]))
+    first = [_summary(costs) for costs in zip(*rounds, strict=True)]
+    yield _paired("200,000 rows into a table ten times as large", take_turns(contenders, MORE_DAYS), 1.5)
+    yield _paired("A file of 10,000,000 rows, against 1,000,000", first, 12)
+    peak, released = (cost.megabytes for cost in first[:: len(files)])
     yield (
         "Peak memory for that file",
         "under 600 MB",
-        f"{first_ten.megabytes:.0f} MB",
-        first_ten.megabytes < 600,
+        f"{peak:.0f} MB; the release {released:.0f} MB",
+        peak < 600,
     )
 
 
 def bad_rows(bench):
-    shares = {"clean": 0, "dirty": 0.01}
-    contenders = [
-        Kms(bench, name, write_days(bench, f"{name}_files", 200_000, MILLION, bad=bad))
-        for name, bad in shares.items()
+    shares = {"dirty": 0.01, "clean": 0}
+    files = [
+        write_days(bench, name, 200_000, MILLION, days=MORE_DAYS, bad=bad) for name, bad in shares.items()
     ]
-    (_, clean, _), (_, dirty, _) = race(*contenders)
-    yield ratio("1,000,000 rows with 1% bad ones, against clean", dirty, clean, 1.5)
+    costs = race(*_in_both_versions(bench, files), days=MORE_DAYS)
+    yield _paired("1,000,000 rows with 1% bad ones, against clean", costs, 1.5)
 
 
 def correction(bench):
-    files = write_days(bench, "days_files", 50_000, 50_000, days=range(1, 45))
-    kms = Kms(bench, "days", files)
-    loading = kms.load(44).seconds
+    files = write_days(bench, "days", 50_000, 50_000, days=range(1, 45))
+    rounds = [
+        [cost for kms in _in_both_versions(bench, [files]) for cost in _correct(kms)] for _ in range(ROUNDS)
+    ]
+    costs = map(_summary, zip(*rounds, strict=True))
+    yield _paired("Correcting the first of 45 days, against loading them", costs, 1)
+
+
+def _correct(kms):
+    """Returns the cost of the correction, and that of the load before it."""
+    write_day(kms.file(0), day(0), rows=50_000, stored=0)
+    loading = kms.load(44)
     kms.settle()
     write_day(kms.file(0), day(0), rows=50_001, stored=0)
-    correcting = kms.timed(KMS, "run", "shop", "--day", day(0)).seconds
-    yield ratio("Correcting the first of 45 days, against loading them", correcting, loading, 1)
+    correcting = kms.timed(KMS, "run", "shop", "--day", day(0))
+    kms.remove()
+    return correcting, loading
 
 
 def idleness(bench):

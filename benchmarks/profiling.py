@@ -9,5 +9,5 @@ def profiling(bench):
     profiled, plain = (Kms(bench, name, files) for name in ("profiled", "plain"))
     with (plain.folder / "topics/shop.yaml").open("a") as spec:
         spec.write("anomalies: {columns: false}\n")
-    (_, with_profile, _), (_, without, _) = race(profiled, plain)
+    with_profile, without = (cost.seconds for cost in race(profiled, plain))
     yield ratio("A day of 1,000,000 rows with its profile, against none", with_profile, without, 1.05)

@@ -3,10 +3,8 @@
 Both have 100 sales for each customer and 1,000 for each shop, so that a change touches as many rows in either.
 """
 
-from statistics import median
-
 from benchmarks.bench import KMS, START, Contender, day, query
-from benchmarks.measures import MILLION, ratio
+from benchmarks.measures import MILLION, race, ratio
 
 CHANGES = 1000
 SPEC = f"""
@@ -68,15 +66,11 @@ class Star(Contender):
 
 
 def back_dated(bench, sizes=(MILLION, 10 * MILLION)):
-    stars, seconds = [Star(bench, f"facts_{size}", size) for size in sizes], {}
-    for number in range(4):
-        for star in stars:
-            seconds.setdefault(star, []).append(star.load(number).seconds)
-            star.settle()
+    stars = [Star(bench, f"facts_{size}", size) for size in sizes]
+    small, large = (cost.seconds for cost in race(*stars))
     for star in stars:
         [(south,)] = query(star.url, "SELECT sum(sales) FROM star_refined.by_shop WHERE region = 'south'")
         assert south == 3 * 50 * CHANGES, south
-    small, large = (median(seconds[star][1:]) for star in stars)
     yield ratio(
         f"{CHANGES:,} back-dated changes over {sizes[1]:,} facts, against {sizes[0]:,}", large, small, 2
     )
