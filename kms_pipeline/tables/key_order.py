@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from kms_pipeline.parse import arrays
 from kms_pipeline.parse.arrays import Numbers
+from kms_pipeline.tables.batch_file import BatchFile, Extent
 
 _SCHEMA = pa.schema({"key": pa.int64(), "row": pa.binary()})
 _RUN_BYTES = 4 << 20
@@ -27,10 +28,10 @@ class KeyOrder:
     def __init__(self, file: IO[bytes]) -> None:
         self.is_whole = True
         """Whether all that it has given back is in one ascending order."""
-        self._file, self._last = file, np.iinfo(np.int64).min
+        self._file, self._last = BatchFile(file, _SCHEMA), np.iinfo(np.int64).min
         self._held: list[pa.RecordBatch] = []
-        self._blocks: list[tuple[int, int, int]] = []
-        """The first key, the start and the size of each piece of a sorted run in the file."""
+        self._blocks: list[tuple[int, Extent]] = []
+        """Each piece of a sorted run in the file, with its first key."""
 
     def add(self, keys: Numbers, rows: pa.Array) -> Iterator[pa.Array]:
         batch = pa.RecordBatch.from_arrays([arrays.from_numbers(keys), rows], schema=_SCHEMA)
@@ -41,7 +42,7 @@ class KeyOrder:
         if sum(one.nbytes for one in self._held) < _RUN_BYTES:
             return
         # It leaves most of the disk to others, the server among them.
-        if self._file.tell() + _RUN_BYTES > min(_MAX_SPILLED, shutil.disk_usage(gettempdir()).free // 4):
+        if self._file.size + _RUN_BYTES > min(_MAX_SPILLED, shutil.disk_usage(gettempdir()).free // 4):
             yield from self.rest()
         else:
             self._spill()
@@ -57,18 +58,17 @@ class KeyOrder:
         if self._held:
             self._spill()
         wanted = _RUN_BYTES // 2
-        for first, start, size in sorted(self._blocks):
+        for first, extent in sorted(self._blocks):
             if wanted <= 0:
                 rows = self._sorted()
                 ready = int(np.searchsorted(_keys(rows), first, side="right"))
                 self._held = [rows.slice(ready)]
                 wanted = max(_RUN_BYTES, self._held[0].nbytes) // 2  # So that no row is sorted many times.
                 yield self._given(rows.slice(0, ready))
-            self._file.seek(start)
-            self._held.append(pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), _SCHEMA))
-            wanted -= size
+            self._held.append(self._file.read(extent))
+            wanted -= extent.size
         self._blocks = []
-        self._file.seek(0)
+        self._file.clear()
 
     def _sorted(self) -> pa.RecordBatch:
         rows, self._held = pa.concat_batches(self._held), []
@@ -78,8 +78,7 @@ class KeyOrder:
         run = self._sorted()
         keys, size = _keys(run), -(-len(run) // _BLOCKS_PER_RUN)
         for start in range(0, len(run), size):
-            place = self._file.tell(), self._file.write(run.slice(start, size).serialize())
-            self._blocks.append((int(keys[start]), *place))
+            self._blocks.append((int(keys[start]), self._file.write(run.slice(start, size))))
 
     def _given(self, rows: pa.RecordBatch) -> pa.Array:
         keys = _keys(rows)

@@ -15,6 +15,7 @@ from kms_pipeline.parse.arrays import Mask, Numbers
 from kms_pipeline.parse.batch import Batch, copy_lines
 from kms_pipeline.spec.table import Table
 from kms_pipeline.spec.types import INTEGER_BITS
+from kms_pipeline.tables.batch_file import BatchFile, Extent
 from kms_pipeline.tables.shortcuts import MAX_POSITIONS, PART_BITS, is_numbered
 
 _BUCKET_BITS = 5
@@ -35,10 +36,10 @@ class RowHashes:
 
     def __init__(self, table: Table, file: IO[bytes], *, whole_rows: bool) -> None:
         self._kinds = {name: table.columns[name].type.kind for name in table.key}
-        self._file, self.whole_rows, self._schema = file, whole_rows, _ROWS if whole_rows else _KEYS
+        self._file, self.whole_rows = BatchFile(file, _ROWS if whole_rows else _KEYS), whole_rows
         self._is_numbered = is_numbered(table)
         self._held: list[pa.RecordBatch] = []
-        self._places: dict[int, list[tuple[int, int]]] = {}
+        self._extents: dict[int, list[Extent]] = {}
         self._is_exact = all(kind in (*INTEGER_BITS, *_SPELLED_ONCE) for kind in self._kinds.values())
 
     @property
@@ -56,7 +57,7 @@ class RowHashes:
         if self.whole_rows:
             spelled = pa.nulls(len(rows), pa.string()) if self._is_numbered else _spelled(keys.values())
             columns += [arrays.from_numbers(_hashes(rows)), spelled]
-        self._held.append(pa.RecordBatch.from_arrays(columns, schema=self._schema))
+        self._held.append(pa.RecordBatch.from_arrays(columns, schema=self._file.schema))
         if sum(map(len, self._held)) >= _HELD_ROWS:
             self._spill()
 
@@ -73,18 +74,13 @@ class RowHashes:
         rows, start = rows.take(arrays.from_numbers(np.argsort(buckets, kind="stable"))), 0
         for bucket, size in enumerate(np.bincount(buckets).tolist()):
             if size:
-                place = self._file.tell(), self._file.write(rows.slice(start, size).serialize())
-                self._places.setdefault(bucket, []).append(place)
+                self._extents.setdefault(bucket, []).append(self._file.write(rows.slice(start, size)))
                 start += size
 
     def _buckets(self) -> Iterator[tuple[int, pa.RecordBatch]]:
         self._spill()
-        for bucket, places in self._places.items():
-            pieces = []
-            for start, size in places:
-                self._file.seek(start)
-                pieces.append(pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), self._schema))
-            yield bucket, pa.concat_batches(pieces)
+        for bucket, extents in self._extents.items():
+            yield bucket, pa.concat_batches([self._file.read(extent) for extent in extents])
 
     def possible_repeats(self) -> list[int] | None:
         """The positions of all rows whose key comes more than once, and maybe of others. None if it cannot tell."""
