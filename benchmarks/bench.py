@@ -87,11 +87,7 @@ class Contender:
 
     def __init__(self, bench, name, files, delivery="delta"):
         self.url, self.folder, self.files = bench.database(name), bench.folder(name), files
-        self.delivery, self._server = delivery, bench.url
-
-    def remove(self):
-        query(self._server, f"DROP DATABASE {self.folder.name} WITH (FORCE)")
-        shutil.rmtree(self.folder)
+        self.delivery = delivery
 
     def file(self, number):
         return self.files / f"orders_{day(number)}.csv"
@@ -145,13 +141,27 @@ class Kms(Contender):
 
     def __init__(self, bench, name, files, delivery="delta", *, start=START, tables=("orders",)):
         super().__init__(bench, name, files, delivery)
+        self._server, self._start = bench.url, start
         (self.folder / "topics").mkdir()
         (self.folder / "kms.yaml").write_text(f'warehouse: "{self.url}"\n')
         spec = "".join(f"  {table}:{TABLE.format(name=table, delivery=delivery)}" for table in tables)
         (self.folder / "topics/shop.yaml").write_text(
             f'topic: shop\nstart: {start}\nsource: "{files}"\nsettle: 0\ntables:\n{spec}'
         )
-        self.timed(KMS, "run", "--until", start - timedelta(days=1))  # Makes the logs and Dagster's tables.
+        self._create_logs()
+
+    def _create_logs(self):
+        """Dagster's tables too."""
+        self.timed(KMS, "run", "--until", self._start - timedelta(days=1))
+
+    def load_afresh(self, number):
+        """Loads all days up to this one into an empty warehouse."""
+        query(self._server, f"DROP DATABASE {self.folder.name} WITH (FORCE)")
+        query(self._server, f"CREATE DATABASE {self.folder.name}")
+        shutil.rmtree(self.folder / "archive", ignore_errors=True)
+        self._create_logs()
+        self.settle()
+        return self.load(number)
 
     def load(self, number):
         return self.timed(KMS, "run", "--until", day(number))

@@ -1,23 +1,16 @@
 """What a period and a table cost when they have hardly any rows."""
 
-from statistics import median
-
 from benchmarks.bench import Kms, Released, day
-from benchmarks.measures import ROUNDS, ratio, require_same_table
+from benchmarks.measures import ROUNDS, ratio, require_same_table, take_turns
 from benchmarks.orders import write_day
 
 
 def catch_up(bench, days=365):
     files = _write_tiny_days(bench, "files", ["orders"], days)
-    seconds = {Kms: [], Released: []}
-    for _ in range(ROUNDS):
-        contenders = [kind(bench, kind.__name__.lower(), files) for kind in seconds]
-        for contender in contenders:
-            seconds[type(contender)].append(contender.load(days - 1).seconds)
-        require_same_table(*contenders)
-        for contender in contenders:
-            contender.remove()
-    ours, theirs = map(median, seconds.values())
+    contenders = Kms(bench, "today", files), Released(bench, "released", files)
+    costs = take_turns(contenders, ROUNDS, lambda kms, _: kms.load_afresh(days - 1))
+    require_same_table(*contenders)
+    ours, theirs = (cost.seconds for cost in costs)
     yield ratio(f"A catch-up of {days} days of 10 rows, against the release", ours, theirs, 0.5)
 
 

@@ -13,7 +13,7 @@ MILLION = 1_000_000
 DAYS = (1, 2, 3)
 MORE_DAYS = (1, 2, 3, 4, 5)
 """For the measures that are compared with the release's."""
-ROUNDS = 3
+ROUNDS = range(3)
 """Of a load that needs a fresh warehouse each time."""
 VERSIONS = (Kms, Released)
 
@@ -35,18 +35,17 @@ def race(*contenders, days=DAYS):
     return take_turns(contenders, days)
 
 
-def take_turns(contenders, days):
-    """Returns each one's median seconds and peak memory. Their order is reversed from day to day."""
+def take_turns(contenders, rounds, work=lambda contender, number: contender.load(number)):
+    """Returns each one's median seconds and peak memory. Their order is reversed from round to round."""
     costs = {contender: [] for contender in contenders}
-    for number in days:
+    for number in rounds:
         for contender in contenders[:: -1 if number % 2 else 1]:
-            costs[contender].append(contender.load(number))
+            costs[contender].append(work(contender, number))
             contender.settle()
-    return [_summary(own) for own in costs.values()]
-
-
-def _summary(costs):
-    return Cost(median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
+    return [
+        Cost(median(cost.seconds for cost in own), max(cost.megabytes for cost in own))
+        for own in costs.values()
+    ]
 
 
 def ratio(measure, ours, theirs, most, *, released=None):
@@ -78,7 +77,7 @@ def same_table(work, *contenders, days=DAYS):
 
 def _four_ways(bench, rows):
     files = write_days(bench, "files", MILLION, rows, days=MORE_DAYS)
-    contenders = [kind(bench, kind.__name__.lower(), files) for kind in (Kms, ByHand, Dlt, Released)]
+    contenders = [kind(bench, f"day_{kind.__name__.lower()}", files) for kind in (Kms, ByHand, Dlt, Released)]
     return same_table(f"{rows:,} rows a day", *contenders, days=MORE_DAYS)
 
 
@@ -107,13 +106,8 @@ def _paired(measure, costs, most):
 def growth(bench):
     sizes = {"ten": 10 * MILLION, "one": MILLION}
     files = [write_days(bench, name, rows, 200_000, days=MORE_DAYS) for name, rows in sizes.items()]
-    rounds, contenders = [], []
-    for _ in range(ROUNDS):
-        for contender in contenders:
-            contender.remove()
-        contenders = _in_both_versions(bench, files)
-        rounds.append(take_turns(contenders, [0]))
-    first = [_summary(costs) for costs in zip(*rounds, strict=True)]
+    contenders = _in_both_versions(bench, files)
+    first = take_turns(contenders, ROUNDS, lambda kms, _: kms.load_afresh(0))
     yield _paired("200,000 rows into a table ten times as large", take_turns(contenders, MORE_DAYS), 1.5)
     yield _paired("A file of 10,000,000 rows, against 1,000,000", first, 12)
     peak, released = (cost.megabytes for cost in first[:: len(files)])
@@ -136,22 +130,19 @@ def bad_rows(bench):
 
 def correction(bench):
     files = write_days(bench, "days", 50_000, 50_000, days=range(1, 45))
-    rounds = [
-        [cost for kms in _in_both_versions(bench, [files]) for cost in _correct(kms)] for _ in range(ROUNDS)
-    ]
-    costs = map(_summary, zip(*rounds, strict=True))
-    yield _paired("Correcting the first of 45 days, against loading them", costs, 1)
+    contenders = _in_both_versions(bench, [files])
+    loads = {kms: [] for kms in contenders}
 
+    def correct(kms, _):
+        write_day(kms.file(0), day(0), rows=50_000, stored=0)
+        loads[kms].append(kms.load_afresh(44).seconds)
+        kms.settle()
+        write_day(kms.file(0), day(0), rows=50_001, stored=0)
+        return kms.timed(KMS, "run", "shop", "--day", day(0))
 
-def _correct(kms):
-    """Returns the cost of the correction, and that of the load before it."""
-    write_day(kms.file(0), day(0), rows=50_000, stored=0)
-    loading = kms.load(44)
-    kms.settle()
-    write_day(kms.file(0), day(0), rows=50_001, stored=0)
-    correcting = kms.timed(KMS, "run", "shop", "--day", day(0))
-    kms.remove()
-    return correcting, loading
+    corrections = (cost.seconds for cost in take_turns(contenders, ROUNDS, correct))
+    ours, released = zip(corrections, map(median, loads.values()), strict=True)
+    yield ratio("Correcting the first of 45 days, against loading them", *ours, 1, released=released)
 
 
 def idleness(bench):
