@@ -123,7 +123,7 @@ def _forward(
         step for order in (working, working[::-1]) for step in {a.workflow: a.step for a in order}.values()
     }
     perform = partial(performer.perform, session, after_undo=True, pending=pending)
-    with closing(ReadAhead(performer.work(session), replay.sequence)) as reading:
+    with closing(ReadAhead(session, performer, replay.sequence)) as reading:
         for number, action in enumerate(replay.sequence, start=1):
             performer.listener.progress(f"replaying {action.day}", number, len(replay.sequence))
             if action.staging:

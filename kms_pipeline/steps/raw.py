@@ -1,18 +1,14 @@
 """A raw step: the row filter, the limits and the user's rules around the write."""
 
 from collections.abc import Iterator
-from datetime import date
 
 from kms_pipeline.quality.limits import check_deletes, check_rejects
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.quality import Rule
 from kms_pipeline.spec.relations import joined, listed
-from kms_pipeline.spec.workflows import Workflow
 from kms_pipeline.sql.values import enclosed, literal
 from kms_pipeline.state.metrics import logged_rows
-from kms_pipeline.state.rejects import RejectBuffer
-from kms_pipeline.state.versions import InputVersion
-from kms_pipeline.steps.base import Runnable, Work
+from kms_pipeline.steps.base import Runnable
 from kms_pipeline.steps.findings import (
     DayRows,
     blamed_on,
@@ -28,11 +24,6 @@ from kms_pipeline.tables.snapshots import Snapshot
 from kms_pipeline.tables.stage import Staging, held, lock_stage
 from kms_pipeline.tables.stage_input import Staged
 from kms_pipeline.tables.target import Target
-
-
-def staging_again(work: Work, stage: Workflow, day: date, version: InputVersion) -> Staging:
-    """For a delivery whose stage step has run, and has logged its rejects."""
-    return Staging(work.session, stage, day, version, work.archive, RejectBuffer(stage, day))
 
 
 class RawStep(Runnable):
@@ -95,7 +86,7 @@ class RawStep(Runnable):
         if staged := held(session, stage, day, version):
             return staged
         self.task.on_foreseen = None  # No other session sees the rows before the commit.
-        with begun or staging_again(self.work, stage, day, version) as staging:
+        with begun or Staging(session, stage, day, version, self.work.archive) as staging:
             return staging.load()
 
     def _reject(self, raw: Target, row_filter: RowFilter) -> None:

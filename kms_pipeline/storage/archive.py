@@ -89,13 +89,13 @@ class Archive:
                 raise KmsError(f"The archived file {location} is {state}. {_way_out(location)}")
 
     @contextmanager
-    def open(self, part: Part) -> Iterator[Path]:
-        """A local file with the part's bytes."""
+    def open(self, part: Part, check: Callable[[], None] = lambda: None) -> Iterator[Path]:
+        """A local file with the part's bytes. `check` raises if the reading should stop."""
         if not self._is_remote:
             with backends.visit(self._location) as archive:
                 if not _is_just_stored(archive, part.path):
                     for _ in _verified(archive, part):
-                        pass
+                        check()
             yield Path(self._location, part.path)
             return
         with tempfile.TemporaryDirectory(prefix="kms-") as folder:
@@ -105,7 +105,9 @@ class Archive:
                 _writing(copy.parent.parent),
                 copy.open("wb") as file,
             ):
-                file.writelines(_verified(archive, part))
+                for chunk in _verified(archive, part):
+                    check()
+                    file.write(chunk)
                 if rewrites := rewrites_of(archive, part.path):
                     copy.with_name(MANIFEST).write_bytes(encode_manifest(rewrites))
             yield copy

@@ -5,7 +5,7 @@ import io
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from datetime import date
 from tempfile import SpooledTemporaryFile
@@ -63,24 +63,30 @@ class Staging(ExitStack):
         day: date,
         version: InputVersion,
         archive: Archive,
-        buffer: RejectBuffer,
+        buffer: RejectBuffer | None = None,
         on_rows: Callable[[Any], None] | None = None,
     ) -> None:
+        """A delivery whose stage step has run before needs no `buffer`, since its rejects are logged."""
         super().__init__()
         self._session, self._stage, self._day, self._version = session, stage, day, version
-        self._is_given_up = threading.Event()
         shape, erased = stored_shape(session, stage), erased_rows(session, stage)
         optional = shape.optional_on(day) if shape else frozenset()
-        staged = Staged(files=[part.name for part in version.parts])
-        rejected_keys, held_back, hashed = self._spool(), self._spool(), self._spool()
-        self._keys = StagedKeys(session, stage, staged, hashed)
-        self._sinks = Sinks(
-            staged, buffer, rejected_keys, PossibleDeletions(stage, held_back), on_rows, erased
-        )
-        parsed = parse_delivery(optional, stage, day, version, archive, self._sinks, self._check)
+        staged, given_up = Staged(files=[part.name for part in version.parts]), threading.Event()
+
+        def check() -> None:
+            session.check_interruption()
+            if given_up.is_set():
+                raise CancelledError
+
+        self.enter_context(_naming_a_full_folder())  # First, because closing a file writes to it too.
+        buffer = buffer or self.enter_context(closing(RejectBuffer(stage, day)))
+        rejected_keys, deletions = self._spool(), PossibleDeletions(stage, self._spool())
+        self._keys = StagedKeys(session, stage, staged, self._spool())
+        self._sinks = Sinks(staged, buffer, rejected_keys, deletions, on_rows, erased)
+        parsed = parse_delivery(optional, stage, day, version, archive, self._sinks, check)
         batches = self.enter_context(ahead(parsed))
         self._inputs = self.enter_context(ahead(copy_inputs(batches, stage.table, self._keys.hashes, staged)))
-        self.callback(self._is_given_up.set)
+        self.callback(given_up.set)
 
     def _spool(self) -> IO[bytes]:
         return self.enter_context(SpooledTemporaryFile(1 << 20))
@@ -93,15 +99,14 @@ class Staging(ExitStack):
         # Frozen rows spare the first reader from rewriting every page.
         freeze = _empty(session, names.stage, is_small) and not stage.is_distributed
         target = f"{names.stage} ({listed(stage.table.columns)}, _line, _part)"
-        with _naming_a_full_folder():
-            for form, data in self._inputs:
-                copy = f"COPY {target} FROM STDIN (FORMAT {form}, FREEZE {freeze})"
-                staged.rows += session.copy(copy, io.BytesIO(data))
-            if stage.table.key:
-                _empty(session, names.noted_keys, is_small)
-                self._note_keys()
-            write_staged(session, stage, _token(stage, self._day, self._version), asdict(staged))
-            self._keys.store_hashes()
+        for form, data in self._inputs:
+            copy = f"COPY {target} FROM STDIN (FORMAT {form}, FREEZE {freeze})"
+            staged.rows += session.copy(copy, io.BytesIO(data))
+        if stage.table.key:
+            _empty(session, names.noted_keys, is_small)
+            self._note_keys()
+        write_staged(session, stage, _token(stage, self._day, self._version), asdict(staged))
+        self._keys.store_hashes()
         return staged
 
     def _note_keys(self) -> None:
@@ -115,11 +120,6 @@ class Staging(ExitStack):
         staged.rows += deletions
         staged.rejected -= deletions
         self._keys.drop_identical(is_all_hashed=not deletions)
-
-    def _check(self) -> None:
-        self._session.check_interruption()
-        if self._is_given_up.is_set():
-            raise CancelledError
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO, TYPE_CHECKING
 
@@ -109,7 +110,7 @@ def parse_delivery(
 
     files = read_delivery(
         version,
-        archive.open,
+        partial(archive.open, check=check),
         stage.table,
         day=day,
         timezone=stage.topic.timezone,

@@ -1,4 +1,9 @@
-from kms_pipeline_tests.feed import loaded
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from kms_pipeline_tests.feed import loaded, problem
 
 CHANGES = """
 tables:
@@ -32,3 +37,11 @@ def test_a_deletion_needs_only_its_key(feed):
     ]
     stage, raw = feed.metrics("stage/a", 2), feed.metrics("raw/a", 2)
     assert (stage["download"], stage["insert"], stage["reject"], raw["tombstone"]) == (6, 3, 3, 2)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_folder_is_named_though_its_files_cannot_even_be_closed(feed, monkeypatch):
+    feed.topic(CHANGES, days=1)
+    feed.deliver("a", 1, HEADER, *(f"D,{n},,,0" for n in range(30_000)))
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Path("/dev/full").open("r+b", 2 << 20))  # noqa: SIM115
+    assert "No space left on device. Make room there" in problem(feed.run(), "stage/a", 1)
