@@ -29,6 +29,7 @@ MAX_CODES = 12  # An integer column has categories only if so many values fill 9
 MAX_CATEGORY_CHARACTERS = 60
 
 _DAY = 86_400
+_MOST_PIECES = 4  # Each small piece that stays keeps the memory of a freed batch from being used whole again.
 # Multiples of the golden ratio spread evenly, so the sample follows no pattern that the rows may have.
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _CLASSES = ("digits", "upper", "lower", "symbols", "foreign")
@@ -72,6 +73,8 @@ class Profiler:
         if self._sample and self._highest_rank != before:
             self._sample = [self._sampled(pa.concat_tables(self._sample), self._ranks)]
         self._sample.append(_cut(self._sampled(rows.select(self._columns), ranks)))
+        if len(self._sample) > _MOST_PIECES:
+            self._sample = [pa.concat_tables(self._sample).combine_chunks()]
         ranks = np.concatenate([self._ranks, ranks])
         self._ranks = ranks[ranks <= self._highest_rank]
 
