@@ -3,7 +3,18 @@
 import os
 import sys
 
-from benchmarks import citus, erasure, fixed_costs, formats, idle_hours, measures, profiling, snapshots, star
+from benchmarks import (
+    citus,
+    erasure,
+    fixed_costs,
+    formats,
+    idle_hours,
+    idleness,
+    measures,
+    profiling,
+    snapshots,
+    star,
+)
 from benchmarks.bench import Bench, query
 
 MEASURES = {
@@ -18,8 +29,8 @@ MEASURES = {
         measures.correction,
         fixed_costs.catch_up,
         fixed_costs.many_tables,
-        measures.idleness,
-        measures.imports,
+        idleness.idleness,
+        idleness.imports,
         idle_hours.idle_hours,
         formats.fixed_width,
         formats.documents,

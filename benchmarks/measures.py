@@ -1,12 +1,9 @@
 """The measures. Each yields rows of the result: what was measured, its target, the figures, and whether it is met."""
 
-import subprocess
 import sys
-import time
-from datetime import UTC, datetime, timedelta
 from statistics import median
 
-from benchmarks.bench import KMS, ByHand, Cost, Dlt, Kms, Released, day, query
+from benchmarks.bench import KMS, ByHand, Cost, Dlt, Kms, Released, day
 from benchmarks.orders import write_day
 
 MILLION = 1_000_000
@@ -143,76 +140,3 @@ def correction(bench):
     corrections = (cost.seconds for cost in take_turns(contenders, ROUNDS, correct))
     ours, released = zip(corrections, map(median, loads.values()), strict=True)
     yield ratio("Correcting the first of 45 days, against loading them", *ours, 1, released=released)
-
-
-def idleness(bench):
-    from dagster import DagsterInstance, build_sensor_context
-
-    from kms_pipeline import build_definitions
-    from kms_pipeline.defs.home import write_home
-    from kms_pipeline.spec.project import load_project
-
-    ticks, statuses = [], []
-    for name, days in (("week", 7), ("years", 3 * 365)):
-        kms = _with_past(bench, name, days)
-        statuses.append(median(kms.timed(KMS, "status").seconds for _ in range(9)))
-        definitions = build_definitions(kms.folder)
-        sensor, seconds, cursor = definitions.resolve_sensor_def("shop_due"), [], None
-        with DagsterInstance.from_config(str(write_home(load_project(kms.folder)))) as instance:
-            for _ in range(21):
-                with build_sensor_context(
-                    instance=instance, definitions=definitions, cursor=cursor
-                ) as context:
-                    started = time.perf_counter()
-                    tick = sensor.evaluate_tick(context)
-                    seconds.append(time.perf_counter() - started)
-                    cursor = tick.cursor
-                if tick.run_requests:
-                    sys.exit("The sensor was not idle.")
-        ticks.append(median(seconds))
-    yield ratio("An idle sensor tick, three years against a week", ticks[1], ticks[0], 2)
-    yield ratio("kms status, three years against a week", statuses[1], statuses[0], 2)
-
-
-def _with_past(bench, name, days):
-    """Two tables up to yesterday. Days that are older than `undo_days` are copies in the log, not real loads."""
-    start = datetime.now(UTC).date() - timedelta(days=days)
-    files, tables, copies = bench.folder(f"{name}_files"), ("orders", "returns"), days - 65
-    for number in range(days):
-        # A copy has the first day's bytes too, or it would count as a delivery that was sent again.
-        like = number if number > copies else 0
-        for table in tables:
-            path = files / f"{table}_{start + timedelta(days=number)}.csv"
-            write_day(path, start + timedelta(days=like), rows=10, stored=8 * like)
-    kms = Kms(bench, name, files, start=start, tables=tables)
-    kms.timed(KMS, "run", "--until", start)
-    for log in ("etl_log", "monitoring_log"):
-        query(
-            kms.url,
-            f"""
-            INSERT INTO etl.{log}
-            SELECT copy.* FROM etl.{log} AS log, generate_series(1, {copies}) AS n,
-                 jsonb_populate_record(log, jsonb_build_object('data_date', data_date + n)) AS copy
-            """,
-        )
-    kms.timed(KMS, "run")
-    kms.settle()
-    return kms
-
-
-def imports(bench):
-    kms = Kms(bench, "imports", bench.folder("imports_files"))
-    commands = ("--help", "validate", "status")
-    heavy = [command for command in commands if " dagster\n" in _import_log(kms.folder, command)]
-    yield (
-        "kms --help, validate and status",
-        "no Dagster",
-        f"imported by: {', '.join(heavy) or 'none'}",
-        not heavy,
-    )
-
-
-def _import_log(folder, command):
-    return subprocess.run(
-        [sys.executable, "-X", "importtime", KMS, command], cwd=folder, capture_output=True, text=True
-    ).stderr
