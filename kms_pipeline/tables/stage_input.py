@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from kms_pipeline.parse.keys import KeyFilter
     from kms_pipeline.tables.row_hashes import RowHashes
 
-_BATCHES_PER_RELEASE = 64
+_BATCHES_PER_RELEASE = 24
 """Freed batches leave gaps between what stays, so the process would grow with the delivery."""
 
 
