@@ -1,7 +1,6 @@
 """The sensor `<topic>_due`: it requests one run for all that the plan allows."""
 
 import time
-from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -17,12 +16,12 @@ from kms_pipeline.defs.reasons import changed_delivery_text
 from kms_pipeline.defs.runs import TRIGGER, runs_in_flight
 from kms_pipeline.defs.specs import asset_key
 from kms_pipeline.defs.sync import Sync
+from kms_pipeline.defs.tick_warehouse import tick_warehouse
 from kms_pipeline.planning.planner import Planner, back_off, with_back_off
 from kms_pipeline.planning.request import Request
 from kms_pipeline.planning.series import CatchUp
 from kms_pipeline.runner.day import Runner
 from kms_pipeline.spec.errors import KmsError
-from kms_pipeline.spec.project import load_project
 from kms_pipeline.spec.workflows import Graph, digest
 from kms_pipeline.sql.connection import Warehouse
 from kms_pipeline.sql.locks import topic_is_busy
@@ -49,8 +48,7 @@ def due_sensor(root: Path, defined: Graph, job: Any) -> dg.SensorDefinition:
     )
     def due(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         try:
-            # The spec is read for each tick, as it is for each run, so that the two agree after an edit.
-            with closing(Warehouse(load_project(root))) as warehouse, warehouse.session() as session:
+            with tick_warehouse(root) as warehouse, warehouse.session() as session:
                 answer = _Tick(context, warehouse, session, defined).decide()
         except KmsError as error:
             answer = str(error)
@@ -88,7 +86,7 @@ class _Tick:
             self._context.log.info(line)
         if paused:
             return f"{name} was rewound, and is left alone until: kms run {name}"
-        return self._run_for(request) if request else self._reason(sync)
+        return self._run_for(request) if request else self._reason(series.last_plan(session), sync)
 
     def _synchronize(self, sync: Sync, *, will_run: bool) -> None:
         """The cursor holds when the whole history was last read, and a fingerprint of what was last compared."""
@@ -133,14 +131,13 @@ class _Tick:
             tags={TRIGGER: "sensor", _PLAN: plan},
         )
 
-    def _reason(self, sync: Sync) -> str:
+    def _reason(self, planner: Planner, sync: Sync) -> str:
         session, project, graph, topic = (
             self._session,
             self._warehouse.project,
             self._graph,
             self._graph.topic,
         )
-        planner = Planner(session, project, [graph], retry=with_back_off, sleep=False)
         situation = Situation(planner)
         lines = [step.describe("dagster") for step in [*situation.causes, *situation.steps][:1]]
         lines += [changed_delivery_text(graph, *step) for step in planner.resent()[:1]]

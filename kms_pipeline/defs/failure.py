@@ -1,15 +1,13 @@
 """The sensor `<topic>_failure`: it runs `on_failure` for the workflows that have failed."""
 
-from contextlib import closing
 from pathlib import Path
 
 import dagster as dg
 
 from kms_pipeline.alerts.hooks import run_on_failure
 from kms_pipeline.defs.home import tick_seconds
+from kms_pipeline.defs.tick_warehouse import tick_warehouse
 from kms_pipeline.spec.errors import KmsError
-from kms_pipeline.spec.project import load_project
-from kms_pipeline.sql.connection import Warehouse
 
 
 def failure_sensor(root: Path, name: str) -> dg.SensorDefinition:
@@ -23,7 +21,7 @@ def failure_sensor(root: Path, name: str) -> dg.SensorDefinition:
     )
     def failure(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         try:
-            with closing(Warehouse(load_project(root))) as warehouse:
+            with tick_warehouse(root) as warehouse:
                 graph = warehouse.project.graph(name)
                 count = run_on_failure(warehouse, graph, context.log.info, context.log.error)
         except KmsError as error:

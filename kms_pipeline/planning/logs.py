@@ -8,10 +8,8 @@ from kms_pipeline.sources.base import History
 from kms_pipeline.spec.workflows import Graph, Workflow
 from kms_pipeline.sql.session import Session
 from kms_pipeline.state import log as stored
-from kms_pipeline.state.log import Entry, Log, Step
+from kms_pipeline.state.log import Entry, Log, Spans, Step
 from kms_pipeline.state.versions import SourceState
-
-Spans = Mapping[Workflow, tuple[date, date]]
 
 
 class LogReader:
@@ -19,6 +17,9 @@ class LogReader:
 
     def spans(self, session: Session, spans: Spans) -> Log:
         return stored.read_spans(session, spans)
+
+    def etags(self, session: Session, spans: Spans) -> dict[Workflow, dict[date, str | None]]:
+        return stored.read_etags(session, spans)
 
     def open_periods(self, session: Session, graphs: Iterable[Graph]) -> Log:
         return stored.read_open_log(session, graphs)
@@ -66,6 +67,14 @@ class LogCopy(LogReader):
                 for step, entry in self._backwards(workflow, *span)
             }
         )
+
+    def etags(self, session: Session, spans: Spans) -> dict[Workflow, dict[date, str | None]]:
+        return {
+            workflow: {
+                day: entry.etag for (_, day), entry in self._backwards(workflow, *span) if entry.loaded
+            }
+            for workflow, span in spans.items()
+        }
 
     def open_periods(self, session: Session, graphs: Iterable[Graph]) -> Log:
         log = Log()

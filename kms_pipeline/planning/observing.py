@@ -20,7 +20,7 @@ from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.project import Project
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.session import Session
-from kms_pipeline.state.log import Entry, Step
+from kms_pipeline.state.log import Entry, Log, Step
 from kms_pipeline.state.shapes import newest_of_topic
 from kms_pipeline.state.versions import InputVersion, SourceState
 from kms_pipeline.storage.listing import Listing, settled
@@ -67,7 +67,7 @@ def changed_sources(
     A file is read only if its name, size or time has changed. `most` limits it to the newest periods.
     """
     sources = [source for source in sources_of(project, graph) if source.reads_again == "when changed"]
-    calendar, spans = graph.topic.calendar, {}
+    calendar, spans, overwritten = graph.topic.calendar, {}, {}
     newest = reader.newest(session, (source.stage for source in sources))
     for source in sources:
         last = newest.get(source.stage, source.stage.start)
@@ -77,38 +77,56 @@ def changed_sources(
             first = max(first, calendar.previous(reached, most))
         spans[source.stage] = first, date.max
         if source.is_overwritten(last) or source.is_overwritten(calendar.previous(last)):
-            spans[graph.layer("raw", source.stage)] = spans[source.stage]
-    log, now = reader.spans(session, spans), datetime.now(UTC)
-    histories: dict[object, dict[date, History]] = {source.stage: {} for source in sources}
-    for step, entry in log.entries.items():
-        if step[0] in histories and entry.loaded and not step[0].is_day_off(step[1]):
-            histories[step[0]][step[1]] = reader.history(session, step, entry, now)
+            overwritten[graph.layer("raw", source.stage)] = overwritten[source.stage] = spans[source.stage]
+    etags, now = reader.etags(session, spans), datetime.now(UTC)
+    log = reader.spans(session, overwritten) if overwritten else Log()
     for source in sources:
-        watched, stage = histories[source.stage], source.stage
-        if graph.layer("raw", stage) in spans:
+        stage = source.stage
+        watched = {day: etag for day, etag in etags[stage].items() if not stage.is_day_off(day)}
+        if stage in overwritten:
             # A reference file's new bytes belong to the next period, unless they repair one that did not load.
-            kept = (
-                day
-                for day in watched
+            watched = {
+                day: etag
+                for day, etag in watched.items()
                 if not (source.is_overwritten(day) and has_reached_raw(graph, log, stage, day))
-            )
-            watched = {day: watched[day] for day in kept}
+            }
         try:
-            yield from _changes(source, watched, read, sleep)
+            # Most listings are as they were, and their entries need not be read. Numbered batches share one.
+            listings = {
+                day: listing
+                for day, listing in source.listings(sorted(watched)).items()
+                if source.table.is_numbered or _differs(listing, watched[day])
+            }
+            if listings:
+                entries = reader.spans(session, {stage: (min(listings), max(listings))})
+                histories = {
+                    day: reader.history(session, (stage, day), entries[stage, day], now) for day in listings
+                }
+                yield from _changes(source, listings, histories, read, sleep)
         except KmsError as error:
             warn(
                 f"{graph.topic.name}/{stage.subtopic}: its loaded deliveries could not be checked for changes: {error}"
             )
 
 
+def _differs(listing: Listing, etag: str | None) -> bool:
+    """From the one that was last observed, if there was one."""
+    return bool(listing.files) if etag is None else listing.etag != etag
+
+
 def _changes(
-    source: Source, watched: dict[date, History], read: ReadBytes, sleep: bool | None
+    source: Source,
+    listings: dict[date, Listing],
+    watched: dict[date, History],
+    read: ReadBytes,
+    sleep: bool | None,
 ) -> Iterator[tuple[Step, Entry, SourceState]]:
-    changed = {}
-    for day, listing in source.listings(sorted(watched)).items():
-        own, old = source.narrowed(watched[day], listing), watched[day].entry.observed
-        if (own.etag != old.etag) if old else own.files:
-            changed[day] = listing
+    changed = {
+        day: listing
+        for day, listing in listings.items()
+        if (entry := watched[day].entry).loaded
+        if _differs(source.narrowed(watched[day], listing), entry.etag)
+    }
     if sleep is not None:
         changed = settled(source.project, source.topic, source.table, changed, sleep=sleep)
     for day, listing in changed.items():

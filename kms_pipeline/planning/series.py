@@ -17,6 +17,7 @@ from kms_pipeline.sources.kinds import source_of
 from kms_pipeline.spec.errors import KmsError
 from kms_pipeline.spec.workflows import Graph
 from kms_pipeline.sql.connection import Warehouse
+from kms_pipeline.sql.session import Session
 from kms_pipeline.state.log import Step
 
 _MOST_ASKS = 10  # A step can turn stale again while others are corrected, but not for ever.
@@ -95,6 +96,7 @@ class CatchUp(Series):
         self._unwatched = list(graphs) if watching else []
         self._ran = 0
         """How many requests of the last plan were run. The next plan looks twice as far."""
+        self._unchanged: Planner | None = None
 
     def next_requests(self) -> list[Request]:
         """Periods without a delivery that come before them are logged on the way, with no run."""
@@ -102,18 +104,10 @@ class CatchUp(Series):
         while self._unwatched:
             engine.watch(self._unwatched.pop(0))
         with engine.warehouse.session() as session:
-            planner = Planner(
-                session,
-                project,
-                self._graphs,
-                until=self._until,
-                retry=self._retry,
-                sleep=engine.sleeps,
-                met=self.met,
-                reader=engine.log,
-            )
+            planner = self._plan(session)
             self.planned_at = planner.now
             idle, steps, rest = self._leading(planner)
+            self._unchanged = None if idle or steps else planner
             most, self._ran = min(2 * self._ran, _MOST_PLANNED), 0
             periods = [steps, *islice(_following(steps, rest), max(most - 1, 0))] if steps else []
         for graph in self._graphs:
@@ -128,6 +122,24 @@ class CatchUp(Series):
             )
             for own in periods
         ]
+
+    def last_plan(self, session: Session) -> Planner:
+        """On this session. If the last plan had nothing to run or log, neither log nor sources are read again."""
+        planner = self._unchanged or self._plan(session)
+        planner.session = session
+        return planner
+
+    def _plan(self, session: Session) -> Planner:
+        return Planner(
+            session,
+            self.engine.warehouse.project,
+            self._graphs,
+            until=self._until,
+            retry=self._retry,
+            sleep=self.engine.sleeps,
+            met=self.met,
+            reader=self.engine.log,
+        )
 
     def record(self, request: Request, report: Report) -> None:
         self._ran += 1

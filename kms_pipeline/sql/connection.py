@@ -139,6 +139,13 @@ class Warehouse:
                 if not session.is_reusable:
                     connection.invalidate()
 
+    def take_over_from(self, earlier: "Warehouse") -> None:
+        """Shares the connections of the same project as it was read earlier, unless its URL has changed since."""
+        if earlier.project.settings.warehouse == self.project.settings.warehouse:
+            self._engine = earlier._engine
+        else:
+            earlier.close()
+
     def close(self) -> None:
         if self._engine:
             self._engine.dispose()

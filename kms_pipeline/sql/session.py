@@ -45,6 +45,7 @@ class Session:
         self._depth = 0
         self._interruption: str | None = None
         self._held: list[str] | None = None
+        self._was_cancelled = False
 
     @property
     def is_open(self) -> bool:
@@ -129,6 +130,7 @@ class Session:
                     cursor.execute(self._after_held())
                 yield cursor
         except psycopg2.Error as error:
+            self._was_cancelled |= error.pgcode == codes.QUERY_CANCELED
             self.check_interruption()
             raise _translated(error, self._driver) from error
 
@@ -182,7 +184,8 @@ class Session:
 
     @property
     def is_reusable(self) -> bool:
-        return self.is_open and not self._interruption
+        """A statement that was cancelled may have been the one to free a lock."""
+        return self.is_open and not self._interruption and not self._was_cancelled
 
 
 def _translated(error: psycopg2.Error, driver: DriverConnection) -> KmsError:

@@ -14,6 +14,7 @@ from kms_pipeline.state.versions import InputVersion, SourceState
 
 Status = Literal["success", "skipped", "stale", "failed", "running", "rewound"]
 Step = tuple[Workflow, date]
+Spans = Mapping[Workflow, tuple[date, date]]
 _LOADED = ("success", "skipped", "stale")
 
 # The conditions that pick one workflow's or one step's rows in any log table, for the values of `step_values`.
@@ -69,6 +70,10 @@ class Entry:
         return self.observed is not None and self.observed.resent
 
     @property
+    def etag(self) -> str | None:
+        return self.observed.etag if self.observed else None
+
+    @property
     def idle(self) -> bool:
         return self.version is not None and self.version.skip == "idle"
 
@@ -107,22 +112,42 @@ def read_log(session: Session, workflows: Iterable[Workflow], first: date, last:
     return read_spans(session, dict.fromkeys(workflows, (first, last)))
 
 
-def read_spans(session: Session, spans: Mapping[Workflow, tuple[date, date]]) -> Log:
-    """The entries of each workflow from its first period to its last, in one statement."""
-    known = {(workflow.topic.name, workflow.name): workflow for workflow in spans}
+def _within(spans: Spans) -> str:
     names: dict[tuple[str, str], list[str]] = {}
     for workflow, span in spans.items():
         names.setdefault((workflow.topic.name, period_between(*span)), []).append(workflow.name)
-    wanted = " OR ".join(
+    conditions = (
         f"topic = {literal(topic)} AND workflow = ANY({literal(own)}) AND {periods}"
         for (topic, periods), own in names.items()
     )
+    return f"({' OR '.join(conditions) or 'false'})"
+
+
+def read_etags(session: Session, spans: Spans) -> dict[Workflow, dict[date, str | None]]:
+    """For each loaded period, the `etag` of its entry. That costs a fraction of reading the entry."""
+    known = {(workflow.topic.name, workflow.name): workflow for workflow in spans}
+    etags: dict[Workflow, dict[date, str | None]] = {workflow: {} for workflow in spans}
+    for topic, name, day, hour, etag in session.rows(
+        f"""
+        SELECT topic, workflow, data_date, hour, look ->> 'stamp' FROM etl.etl_log
+        WHERE {_within(spans)} AND status = ANY(:loaded)
+        """,
+        loaded=list(_LOADED),
+    ):
+        workflow = known[topic, name]
+        etags[workflow][workflow.topic.calendar.period(day, hour)] = etag
+    return etags
+
+
+def read_spans(session: Session, spans: Spans) -> Log:
+    """The entries of each workflow from its first period to its last, in one statement."""
+    known = {(workflow.topic.name, workflow.name): workflow for workflow in spans}
     log = Log()
     for topic, name, day, hour, *rest in session.rows(
         f"""
         SELECT topic, workflow, data_date, hour, status, pin, look, notes,
                accepted, fingerprint, update_date, error, run_id
-        FROM etl.etl_log WHERE {wanted or "false"}
+        FROM etl.etl_log WHERE {_within(spans)}
         """
     ):
         workflow = known[topic, name]
@@ -229,7 +254,7 @@ def last_source_state_before(session: Session, stage: Workflow, day: date) -> So
     return SourceState.from_json(observed) if observed else None
 
 
-def last_update(session: Session, spans: Mapping[Workflow, tuple[date, date]]) -> datetime | None:
+def last_update(session: Session, spans: Spans) -> datetime | None:
     """When one of these workflows last loaded one of its periods."""
     entries = read_spans(session, spans).entries.values() if spans else ()
     return max((entry.updated for entry in entries if entry.loaded and entry.updated), default=None)
