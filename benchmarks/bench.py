@@ -97,6 +97,9 @@ class Contender:
         query(self.url, "VACUUM ANALYZE")
         query(self.url, "CHECKPOINT")
 
+    def environment(self):
+        return {k: v for k, v in os.environ.items() if not k.startswith(("KMS_W", "KMS_D", "KMS_PR"))}
+
     def timed(self, *command, stdin=subprocess.DEVNULL, **variables):
         """One whole command. The memory is the client's peak, without the server's."""
         with TemporaryFile("w+") as output:
@@ -107,10 +110,7 @@ class Contender:
                 stdin=stdin,
                 stdout=output,
                 stderr=output,
-                env={
-                    **{k: v for k, v in os.environ.items() if not k.startswith(("KMS_W", "KMS_D", "KMS_PR"))},
-                    **variables,
-                },
+                env=self.environment() | variables,
             )
             process.wait()
             seconds = time.perf_counter() - started
@@ -179,7 +179,7 @@ class Kms(Contender):
 class Released(Kms):
     """The release, taken from the repository's history and run on this environment's dependencies."""
 
-    def __init__(self, bench, name, files):
+    def __init__(self, bench, name, files, **options):
         self._code = bench.work / "released_code"
         if not self._code.exists():
             archive = subprocess.run(["git", "archive", RELEASE], cwd=HERE.parent, capture_output=True)
@@ -191,10 +191,10 @@ class Released(Kms):
                 ["tar", "-x", "-C", bench.folder(self._code.name)], input=archive.stdout, check=True
             )
             compileall.compile_dir(self._code / "kms_pipeline", quiet=1)
-        super().__init__(bench, name, files)
+        super().__init__(bench, name, files, **options)
 
-    def timed(self, *command):
-        return super().timed(*command, PYTHONPATH=str(self._code))
+    def environment(self):
+        return super().environment() | {"PYTHONPATH": str(self._code)}
 
 
 class ByHand(Contender):

@@ -5,7 +5,7 @@ from statistics import median
 from unittest.mock import patch
 
 from benchmarks.bench import KMS, Bench, Kms, day, query
-from benchmarks.measures import MILLION, race, ratio, require_same_table, write_days
+from benchmarks.measures import MILLION, ratio, same_table, write_days
 from kms_pipeline import cluster
 from kms_pipeline.cluster.data_directory import tuning
 from kms_pipeline_tests.citus import nodes
@@ -75,7 +75,7 @@ class Sharded(Kms):
 
 def portable_form(bench):
     files = write_days(bench, "form_files", ROWS, ROWS)
-    usual, portable = _medians(Kms(bench, "usual", files), Portable(bench, "portable", files))
+    usual, portable = same_table("Both forms", Kms(bench, "usual", files), Portable(bench, "portable", files))
     yield ratio(f"A day of {ROWS:,} rows, against the portable form on the same server", usual, portable, 1)
 
 
@@ -88,12 +88,7 @@ def citus(bench):
     with OneServer(bench) as server, nodes.citus(tuning() | {"citus.shard_count": "2"}) as running:
         [(version,)] = query(running.url, "SELECT version() || ', ' || citus_version()")
         print(version, flush=True)
-        sharded, single = _medians(shards := Sharded(bench, files, running), Kms(server, "single", files))
+        shards = Sharded(bench, files, running)
+        sharded, single = same_table("Citus and one server", shards, Kms(server, "single", files))
         print(shards.shares(), flush=True)
     yield ratio(f"A day of {ROWS:,} rows on Citus with two workers, against one server", sharded, single, 1)
-
-
-def _medians(*contenders):
-    costs = race(*contenders)
-    require_same_table(*contenders)
-    return [cost.seconds for cost in costs]

@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from benchmarks.bench import Kms, day
-from benchmarks.measures import DAYS, MILLION, race, ratio, require_same_table, write_days
+from benchmarks.measures import DAYS, MILLION, ratio, same_table, write_days
 
 WIDTHS = {
     "order_id": 10,
@@ -53,8 +53,7 @@ def fixed_width(bench, rows=MILLION):
                     name: pc.utf8_lpad if name.endswith(("_id", "price")) else pc.utf8_rpad for name in WIDTHS
                 }
                 _write(file, *(pads[name](batch[name], width) for name, width in WIDTHS.items()))
-    ours, theirs = (cost.seconds for cost in race(fixed, delimited))
-    require_same_table(fixed, delimited)
+    ours, theirs = same_table("Fixed width and CSV", fixed, delimited)
     yield ratio(f"{rows:,} fixed-width rows, against the same in CSV", ours, theirs, 1.3)
 
 

@@ -5,16 +5,22 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from statistics import median
 
+from benchmarks.bench import query
 from benchmarks.measures import ratio
 
 
 def idle_hours(bench):
-    week, year = (_tick_seconds(bench, days) for days in (7, 365))
-    yield ratio("An idle sensor tick, a year of hours against a week", year, week, 2)
+    with closing(_ticks(bench, 365)) as year, closing(_ticks(bench, 7)) as week:
+        rounds = [(next(year), next(week)) for _ in range(101)]
+    seconds = map(median, zip(*rounds, strict=True))
+    yield ratio("An idle sensor tick, a year of hours against a week", *seconds, 2)
 
 
-def _tick_seconds(bench, days):
-    """Only the first and the last hour have a file. Dagster is taken to be in line with the log."""
+def _ticks(bench, days):
+    """Yields each tick's seconds.
+
+    Only the first and the last hour have a file. Dagster is taken to be in line with the log.
+    """
     from dagster import DagsterInstance, build_sensor_context
 
     from kms_pipeline import build_definitions
@@ -33,7 +39,7 @@ def _tick_seconds(bench, days):
     (folder / "topics/shop.yaml").write_text(
         f"{{topic: shop, every: hour, start: {start}, settle: 0, tables: {{orders: {table}}}}}"
     )
-    project, definitions, seconds = load_project(folder), build_definitions(folder), []
+    project, definitions = load_project(folder), build_definitions(folder)
     graph, sensor = project.graph("shop"), definitions.resolve_sensor_def("shop_due")
     with (
         closing(Warehouse(project)) as warehouse,
@@ -42,13 +48,13 @@ def _tick_seconds(bench, days):
         for hour in (graph.topic.start, graph.topic.last_due_day(datetime.now(UTC))):
             (folder / f"deliveries/orders_{hour}.csv").write_text("id\n1\n")
         CatchUp(Runner(warehouse), [graph]).run()
-        for _ in range(21):
+        query(warehouse.url, "VACUUM ANALYZE")
+        while True:
             with warehouse.session() as session:
-                session.run("VACUUM ANALYZE" if not seconds else "SELECT")
                 cursor = f"{int(time.time())} {Sync(instance, session, project, graph).fingerprint()}"
             with build_sensor_context(instance=instance, definitions=definitions, cursor=cursor) as context:
                 started = time.perf_counter()
                 tick = sensor.evaluate_tick(context)
-                seconds.append(time.perf_counter() - started)
+                seconds = time.perf_counter() - started
             assert tick.skip_message.startswith("All is loaded"), tick
-    return median(seconds)
+            yield seconds

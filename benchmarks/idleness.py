@@ -2,48 +2,46 @@
 
 import subprocess
 import sys
-import time
-from contextlib import closing
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from statistics import median
 
-from benchmarks.bench import KMS, Kms, query
-from benchmarks.measures import ratio
+from benchmarks.bench import HERE, KMS, Kms, query
+from benchmarks.measures import VERSIONS, ratio
 from benchmarks.orders import write_day
+
+PASTS = {"years": 3 * 365, "week": 7}
 
 
 def idleness(bench):
-    """The two take turns, because the machine's speed drifts by more than they differ."""
-    both = _with_past(bench, "years", 3 * 365), _with_past(bench, "week", 7)
-    statuses = [[kms.timed(KMS, "status").seconds for kms in both] for _ in range(15)]
-    with closing(_ticks(both[0])) as years, closing(_ticks(both[1])) as week:
-        ticks = [(next(years), next(week)) for _ in range(41)]
-    for measure, pairs in {"An idle sensor tick": ticks, "kms status": statuses}.items():
-        yield ratio(f"{measure}, three years against a week", *map(median, zip(*pairs, strict=True)), 2)
+    """All take turns, because the machine's speed drifts by more than they differ."""
+    contenders = [
+        _with_past(bench, kind, f"{kind.__name__.lower()}_{name}", days)
+        for kind in VERSIONS
+        for name, days in PASTS.items()
+    ]
+    statuses = [[kms.timed(KMS, "status").seconds for kms in contenders] for _ in range(31)]
+    with ExitStack() as stack:
+        sensors = [stack.enter_context(_sensor(kms)) for kms in contenders]
+        ticks = [[_tick(sensor) for sensor in sensors] for _ in range(101)]
+    for measure, rounds in {"An idle sensor tick": ticks, "kms status": statuses}.items():
+        years, week, *released = map(median, zip(*rounds, strict=True))
+        yield ratio(f"{measure}, three years against a week", years, week, 2, released=released)
 
 
-def _ticks(kms):
-    """Yields the seconds of one tick after the other."""
-    from dagster import DagsterInstance, build_sensor_context
-
-    from kms_pipeline import build_definitions
-    from kms_pipeline.defs.home import write_home
-    from kms_pipeline.spec.project import load_project
-
-    definitions = build_definitions(kms.folder)
-    sensor, cursor = definitions.resolve_sensor_def("shop_due"), None
-    with DagsterInstance.from_config(str(write_home(load_project(kms.folder)))) as instance:
-        while True:
-            with build_sensor_context(instance=instance, definitions=definitions, cursor=cursor) as context:
-                started = time.perf_counter()
-                tick = sensor.evaluate_tick(context)
-                seconds, cursor = time.perf_counter() - started, tick.cursor
-            if tick.run_requests:
-                sys.exit("The sensor was not idle.")
-            yield seconds
+def _sensor(kms):
+    command, pipe = [sys.executable, "-P", HERE / "ticking.py"], subprocess.PIPE
+    return subprocess.Popen(
+        command, cwd=kms.folder, env=kms.environment(), stdin=pipe, stdout=pipe, text=True
+    )
 
 
-def _with_past(bench, name, days):
+def _tick(sensor):
+    print(file=sensor.stdin, flush=True)
+    return float(sensor.stdout.readline() or sys.exit("The sensor's process has ended."))
+
+
+def _with_past(bench, kind, name, days):
     """Two tables up to yesterday. Days that are older than `undo_days` are copies in the log, not real loads."""
     start = datetime.now(UTC).date() - timedelta(days=days)
     files, tables, copies = bench.folder(f"{name}_files"), ("orders", "returns"), days - 65
@@ -53,7 +51,7 @@ def _with_past(bench, name, days):
         for table in tables:
             path = files / f"{table}_{start + timedelta(days=number)}.csv"
             write_day(path, start + timedelta(days=like), rows=10, stored=8 * like)
-    kms = Kms(bench, name, files, start=start, tables=tables)
+    kms = kind(bench, name, files, start=start, tables=tables)
     kms.timed(KMS, "run", "--until", start)
     for log in ("etl_log", "monitoring_log"):
         query(

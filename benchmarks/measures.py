@@ -117,11 +117,16 @@ def growth(bench):
 
 
 def bad_rows(bench):
+    """The two differ by less than equal loads do, so the same day is loaded many times."""
     shares = {"dirty": 0.01, "clean": 0}
-    files = [
-        write_days(bench, name, 200_000, MILLION, days=MORE_DAYS, bad=bad) for name, bad in shares.items()
-    ]
-    costs = race(*_in_both_versions(bench, files), days=MORE_DAYS)
+    files = [write_days(bench, name, 200_000, MILLION, days=[1], bad=bad) for name, bad in shares.items()]
+
+    def second_day(kms, _):
+        kms.load_afresh(0)
+        kms.settle()
+        return kms.load(1)
+
+    costs = take_turns(_in_both_versions(bench, files), range(9), second_day)
     yield _paired("1,000,000 rows with 1% bad ones, against clean", costs, 1.5)
 
 
