@@ -3,6 +3,7 @@
 A new connection has none of the server's catalog in its cache, and would cost as much as the rest of an idle tick.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,15 +13,17 @@ from kms_pipeline.sql.connection import Warehouse
 
 _last: dict[Path, Warehouse] = {}
 """By the project's folder. All its sensors in this process share the connections."""
+_handing_over = threading.Lock()
 
 
 @contextmanager
 def tick_warehouse(root: Path) -> Iterator[Warehouse]:
     """The spec is read for each tick, as it is for each run, so that the two agree after an edit."""
     warehouse = Warehouse(load_project(root))
-    if earlier := _last.get(root):
-        warehouse.take_over_from(earlier)
-    _last[root] = warehouse
+    with _handing_over:
+        if earlier := _last.get(root):
+            warehouse.take_over_from(earlier)
+        _last[root] = warehouse
     try:
         yield warehouse
     except BaseException:

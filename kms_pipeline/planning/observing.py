@@ -100,7 +100,10 @@ def changed_sources(
             if listings:
                 entries = reader.spans(session, {stage: (min(listings), max(listings))})
                 histories = {
-                    day: reader.history(session, (stage, day), entries[stage, day], now) for day in listings
+                    day: reader.history(session, (stage, day), entry, now)
+                    for day in listings
+                    # Else a run has written it since, and has seen the source later than this listing.
+                    if (entry := entries[stage, day]).loaded and entry.etag == watched[day]
                 }
                 yield from _changes(source, listings, histories, read, sleep)
         except KmsError as error:
@@ -122,10 +125,9 @@ def _changes(
     sleep: bool | None,
 ) -> Iterator[tuple[Step, Entry, SourceState]]:
     changed = {
-        day: listing
-        for day, listing in listings.items()
-        if (entry := watched[day].entry).loaded
-        if _differs(source.narrowed(watched[day], listing), entry.etag)
+        day: listings[day]
+        for day, history in watched.items()
+        if _differs(source.narrowed(history, listings[day]), history.entry.etag)
     }
     if sleep is not None:
         changed = settled(source.project, source.topic, source.table, changed, sleep=sleep)

@@ -1,18 +1,20 @@
 """Where a project's warehouse is, and connections to it."""
 
+import os
 import re
 import select
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import psycopg2
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
+from sqlalchemy.exc import ArgumentError, DBAPIError, InvalidatePoolError
 
 from kms_pipeline import cluster
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
@@ -42,6 +44,7 @@ _ON_CONNECT = """
 _CONNECT_DEFAULTS = {"connect_timeout": "10", "application_name": "kms", "keepalives_idle": "60"}
 _POOLER_PROBES = 4
 _TRUSTED_SECONDS = 1
+_PING_SECONDS = 10
 
 _unshared: set[str] = set()
 """The servers that were seen to keep a session for each connection, so that each is probed once."""
@@ -100,13 +103,29 @@ def replace_lost_connections(engine: Engine) -> None:
         if "returned" not in record.info:
             return
         try:
-            socket = select.poll()
-            socket.register(driver, select.POLLIN)
-            if time.monotonic() - record.info["returned"] > _TRUSTED_SECONDS or socket.poll(0):
-                with driver.cursor() as cursor:
-                    cursor.execute("SELECT 1")
+            spoken = select.poll()
+            spoken.register(driver, select.POLLIN)
+            if time.monotonic() - record.info["returned"] > _TRUSTED_SECONDS or spoken.poll(0):
+                _ping(driver)
         except psycopg2.Error as error:
-            raise DisconnectionError from error
+            raise InvalidatePoolError from error  # The pool's other idle connections are no better.
+
+
+def _ping(driver: Any) -> None:
+    """The driver has no time limit, and would wait for as long as TCP keeps trying."""
+
+    def hang_up() -> None:
+        with suppress(OSError):
+            line.shutdown(socket.SHUT_RDWR)
+
+    with socket.socket(fileno=os.dup(driver.fileno())) as line, driver.cursor() as cursor:
+        timer = threading.Timer(_PING_SECONDS, hang_up)
+        timer.start()
+        try:
+            cursor.execute("SELECT 1")
+        finally:
+            timer.cancel()
+            timer.join()
 
 
 class Warehouse:
@@ -142,7 +161,7 @@ class Warehouse:
     def take_over_from(self, earlier: "Warehouse") -> None:
         """Shares the connections of the same project as it was read earlier, unless its URL has changed since."""
         if earlier.project.settings.warehouse == self.project.settings.warehouse:
-            self._engine = earlier._engine
+            self._engine = earlier.engine
         else:
             earlier.close()
 

@@ -1,11 +1,17 @@
 """What the sensors keep from one tick to the next, and what they must not keep."""
 
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
 import dagster as dg
 import pytest
 
+from kms_pipeline.defs.tick_warehouse import tick_warehouse
 from kms_pipeline.sources.files import FileSource
+from kms_pipeline.sql import connection
 from kms_pipeline.sql.locks import topic_is_busy, topic_lock
 from kms_pipeline_tests.defs.site import ORDERS, deliver_orders, eventually
 from kms_pipeline_tests.feed import day, loaded, with_database
@@ -38,6 +44,34 @@ def test_ticks_share_their_connections_and_replace_lost_ones(feed, idle):
 
     feed.execute(f"SELECT pg_terminate_backend(pid, 5000) {OTHERS}")
     assert idle.tick() == IDLE
+
+
+def test_a_kept_connection_that_does_not_answer_is_replaced(feed, idle, monkeypatch):
+    monkeypatch.setattr(connection, "_TRUSTED_SECONDS", 0)
+    assert idle.tick() == IDLE
+    kept = [pid for (pid,) in feed.rows(f"SELECT pid {OTHERS}")]
+    assert kept
+    monkeypatch.setattr(connection, "_PING_SECONDS", 1)
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            for pid in kept:
+                os.kill(pid, signal.SIGSTOP)
+            assert pool.submit(idle.tick).result(timeout=60) == IDLE
+        finally:
+            for pid in kept:
+                os.kill(pid, signal.SIGCONT)
+
+
+def test_sensors_that_begin_at_once_share_one_pool(feed):
+    together = threading.Barrier(8)
+
+    def engine(_):
+        with tick_warehouse(feed.root) as warehouse:
+            together.wait()
+            return warehouse.engine
+
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(engine, range(8)))) == 1
 
 
 def test_another_url_counts_from_the_next_tick_and_frees_the_old_connections(feed, idle):
@@ -75,3 +109,27 @@ def test_a_tick_that_waits_asks_the_source_once_and_the_next_one_sees_the_file(f
 
     deliver_orders(feed, 1)
     assert isinstance(site.tick(), dg.RunRequest)
+
+
+@pytest.mark.parametrize("batch", ["*", "{number}"])
+def test_a_listing_that_a_run_has_overtaken_is_no_changed_delivery(feed, site, monkeypatch, batch):
+    def deliver(number):
+        feed.write(f"deliveries/orders_{day(1)}_{number}.csv", f"id,price\n{number},1\n")
+
+    def slowly(source, days):
+        listings = list_now(source, days)
+        monkeypatch.setattr(FileSource, "listings", list_now)
+        deliver(3)
+        loaded(feed.run_days(1))
+        logged.append(feed.rows(looks))
+        return listings
+
+    feed.topic(ORDERS.replace(".csv", f"_{batch}.csv"), days=1)
+    deliver(1)
+    loaded(feed.run())
+    deliver(2)
+    looks, logged = "SELECT look FROM etl.etl_log WHERE workflow = 'stage/orders'", []
+    list_now = FileSource.listings
+    monkeypatch.setattr(FileSource, "listings", slowly)
+    assert site.tick() == IDLE
+    assert logged == [feed.rows(looks)]
