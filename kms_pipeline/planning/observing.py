@@ -78,38 +78,50 @@ def changed_sources(
         spans[source.stage] = first, date.max
         if source.is_overwritten(last) or source.is_overwritten(calendar.previous(last)):
             overwritten[graph.layer("raw", source.stage)] = overwritten[source.stage] = spans[source.stage]
-    etags, now = reader.etags(session, spans), datetime.now(UTC)
+    etags = reader.etags(session, spans)
     log = reader.spans(session, overwritten) if overwritten else Log()
     for source in sources:
         stage = source.stage
-        watched = {day: etag for day, etag in etags[stage].items() if not stage.is_day_off(day)}
-        if stage in overwritten:
-            # A reference file's new bytes belong to the next period, unless they repair one that did not load.
-            watched = {
-                day: etag
-                for day, etag in watched.items()
-                if not (source.is_overwritten(day) and has_reached_raw(graph, log, stage, day))
-            }
+        # A reference file's new bytes belong to the next period, unless they repair one that did not load.
+        watched = {
+            day: etag
+            for day, etag in etags[stage].items()
+            if not stage.is_day_off(day)
+            if not (
+                stage in overwritten
+                and source.is_overwritten(day)
+                and has_reached_raw(graph, log, stage, day)
+            )
+        }
         try:
-            # Most listings are as they were, and their entries need not be read. Numbered batches share one.
-            listings = {
-                day: listing
-                for day, listing in source.listings(sorted(watched)).items()
-                if source.table.is_numbered or _differs(listing, watched[day])
-            }
-            if listings:
-                entries = reader.spans(session, {stage: (min(listings), max(listings))})
-                histories = {
-                    day: reader.history(session, (stage, day), entry, now)
-                    for day in listings
-                    # Else a run has written it since, and has seen the source later than this listing.
-                    if (entry := entries[stage, day]).loaded and entry.etag == watched[day]
-                }
-                yield from _changes(source, listings, histories, read, sleep)
+            yield from _changes(source, _changed_listings(session, reader, source, watched), read, sleep)
         except KmsError as error:
             warn(
                 f"{graph.topic.name}/{stage.subtopic}: its loaded deliveries could not be checked for changes: {error}"
             )
+
+
+def _changed_listings(
+    session: Session, reader: LogReader, source: Source, etags: dict[date, str | None]
+) -> dict[date, tuple[Listing, History]]:
+    """Most listings are as they were, and their entries need not be read. Numbered batches share one listing."""
+    listings = {
+        day: listing
+        for day, listing in source.listings(sorted(etags)).items()
+        if source.table.is_numbered or _differs(listing, etags[day])
+    }
+    if not listings:
+        return {}
+    stage, now, changed = source.stage, datetime.now(UTC), {}
+    log = reader.spans(session, {stage: (min(listings), max(listings))})
+    for day, listing in listings.items():
+        entry = log[stage, day]
+        if not entry.loaded or entry.etag != etags[day]:
+            continue  # A run has written it since, and has seen the source later than this listing.
+        history = reader.history(session, (stage, day), entry, now)
+        if _differs(source.narrowed(history, listing), entry.etag):
+            changed[day] = listing, history
+    return changed
 
 
 def _differs(listing: Listing, etag: str | None) -> bool:
@@ -118,21 +130,13 @@ def _differs(listing: Listing, etag: str | None) -> bool:
 
 
 def _changes(
-    source: Source,
-    listings: dict[date, Listing],
-    watched: dict[date, History],
-    read: ReadBytes,
-    sleep: bool | None,
+    source: Source, changed: dict[date, tuple[Listing, History]], read: ReadBytes, sleep: bool | None
 ) -> Iterator[tuple[Step, Entry, SourceState]]:
-    changed = {
-        day: listings[day]
-        for day, history in watched.items()
-        if _differs(source.narrowed(history, listings[day]), history.entry.etag)
-    }
-    if sleep is not None:
-        changed = settled(source.project, source.topic, source.table, changed, sleep=sleep)
-    for day, listing in changed.items():
-        history = watched[day]
+    listings = {day: listing for day, (listing, _) in changed.items()}
+    if changed and sleep is not None:
+        listings = settled(source.project, source.topic, source.table, listings, sleep=sleep)
+    for day, listing in listings.items():
+        _, history = changed[day]
         own, entry = source.narrowed(history, listing), history.entry
         if own.files and own.waits_for:
             continue

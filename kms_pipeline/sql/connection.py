@@ -18,7 +18,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InvalidatePoolError
 
 from kms_pipeline import cluster
 from kms_pipeline.spec.errors import KmsError, TransientError, UsageError
-from kms_pipeline.sql.session import Session
+from kms_pipeline.sql.session import Session, on_timeout
 
 if TYPE_CHECKING:  # The child process of a `python` workflow connects without reading the spec.
     from kms_pipeline.spec.project import Project
@@ -118,14 +118,12 @@ def _ping(driver: Any) -> None:
         with suppress(OSError):
             line.shutdown(socket.SHUT_RDWR)
 
-    with socket.socket(fileno=os.dup(driver.fileno())) as line, driver.cursor() as cursor:
-        timer = threading.Timer(_PING_SECONDS, hang_up)
-        timer.start()
-        try:
-            cursor.execute("SELECT 1")
-        finally:
-            timer.cancel()
-            timer.join()
+    with (
+        socket.socket(fileno=os.dup(driver.fileno())) as line,
+        on_timeout(_PING_SECONDS, hang_up),
+        driver.cursor() as cursor,
+    ):
+        cursor.execute("SELECT 1")
 
 
 class Warehouse:

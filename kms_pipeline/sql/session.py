@@ -3,9 +3,10 @@
 import re
 import threading
 import unicodedata
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, cast
 
 import psycopg2
@@ -159,18 +160,10 @@ class Session:
         yield
         self.run(";".join(f"SET LOCAL enable_{method} = DEFAULT" for method in methods))
 
-    @contextmanager
-    def time_limit(self, seconds: float | None) -> Iterator[None]:
+    def time_limit(self, seconds: float | None) -> AbstractContextManager[None]:
         if seconds is None:
-            yield
-            return
-        timer = threading.Timer(seconds, self.interrupt, [f"it ran past its timeout of {seconds:g} s"])
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
-            timer.join()
+            return nullcontext()
+        return on_timeout(seconds, partial(self.interrupt, f"it ran past its timeout of {seconds:g} s"))
 
     def interrupt(self, reason: str) -> None:
         """From another thread: cancels the running statement, and fails all later ones."""
@@ -186,6 +179,18 @@ class Session:
     def is_reusable(self) -> bool:
         """A statement that was cancelled may have been the one to free a lock."""
         return self.is_open and not self._interruption and not self._was_cancelled
+
+
+@contextmanager
+def on_timeout(seconds: float, action: Callable[[], None]) -> Iterator[None]:
+    """Acts in another thread if the context lasts that long, and never once it has been left."""
+    timer = threading.Timer(seconds, action)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 def _translated(error: psycopg2.Error, driver: DriverConnection) -> KmsError:
