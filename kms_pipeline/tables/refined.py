@@ -24,23 +24,33 @@ def changed_rows(workflow: Workflow) -> str:
     """The raw rows that are derived in `:period`. Users' SQL knows them as `changed`."""
     if not workflow.watches:
         return f"({_own_rows(workflow)})"
-    following = " UNION ALL ".join(following_rows(workflow, "" if is_portable(workflow) else "OFFSET 0"))
-    return f"({_own_rows(workflow)} UNION ALL (SELECT DISTINCT ON ({listed(workflow.key)}) * FROM ({following}) AS _f))"
+    return f"({_own_rows(workflow)} UNION ALL ({_following(workflow)}))"
 
 
 def gather_changed(session: Session, workflow: Workflow, day: date) -> str:
-    """The same rows. Citus would collect a union of joins on the coordinator, so those go to a scratch table."""
-    if not workflow.watches or not is_portable(workflow):
+    """The same rows. Those that follow another table lie all over raw, so they are fetched only once."""
+    if not workflow.watches:
         return changed_rows(workflow)
-    form = form_of(session, workflow)
-    changed = form.scratch("changed", stored_columns(session, form.names.raw))
-    is_new = f"WHERE NOT EXISTS (SELECT FROM {changed} AS _k WHERE {joined(workflow.key, '_k', '_f')})"
+    form, parameters = form_of(session, workflow), workflow.topic.calendar.parameters(day)
+    gathered = form.scratch("changed", stored_columns(session, form.names.raw))
+    if not form.is_portable:
+        session.run(
+            f"INSERT INTO {gathered} {_following(workflow)}; {form.analyzing(gathered)}", **parameters
+        )
+        return f"({_own_rows(workflow)} UNION ALL SELECT * FROM {gathered})"
+    # Citus would collect a union on the coordinator, so all rows go to the scratch table, one query at a time.
+    is_new = f"WHERE NOT EXISTS (SELECT FROM {gathered} AS _k WHERE {joined(workflow.key, '_k', '_f')})"
     for query in (
         _own_rows(workflow),
         *(f"{rows} {is_new}" for rows in following_rows(workflow, form.fence)),
     ):
-        session.run(f"INSERT INTO {changed} {query}", **workflow.topic.calendar.parameters(day))
-    return f"(SELECT * FROM {changed})"
+        session.run(f"INSERT INTO {gathered} {query}", **parameters)
+    return f"(SELECT * FROM {gathered})"
+
+
+def _following(workflow: Workflow) -> str:
+    rows = " UNION ALL ".join(following_rows(workflow, "" if is_portable(workflow) else "OFFSET 0"))
+    return f"SELECT DISTINCT ON ({listed(workflow.key)}) * FROM ({rows}) AS _f"
 
 
 def _own_rows(workflow: Workflow) -> str:
