@@ -148,10 +148,10 @@ class Kms(Contender):
         (self.folder / "topics/shop.yaml").write_text(
             f'topic: shop\nstart: {start}\nsource: "{files}"\nsettle: 0\ntables:\n{spec}'
         )
-        self._create_logs()
+        self.prepare()
 
-    def _create_logs(self):
-        """Dagster's tables too."""
+    def prepare(self):
+        """What precedes the first load: the logs, and Dagster's tables."""
         self.timed(KMS, "run", "--until", self._start - timedelta(days=1))
 
     def load_afresh(self, number):
@@ -159,7 +159,7 @@ class Kms(Contender):
         query(self._server, f"DROP DATABASE {self.folder.name} WITH (FORCE)")
         query(self._server, f"CREATE DATABASE {self.folder.name}")
         shutil.rmtree(self.folder / "archive", ignore_errors=True)
-        self._create_logs()
+        self.prepare()
         self.settle()
         return self.load(number)
 

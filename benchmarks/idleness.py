@@ -2,13 +2,13 @@
 
 import subprocess
 import sys
-from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from statistics import median
 
-from benchmarks.bench import HERE, KMS, Kms, query
+from benchmarks.bench import KMS, Kms, query
 from benchmarks.measures import VERSIONS, ratio
 from benchmarks.orders import write_day
+from benchmarks.sensors import median_ticks
 
 PASTS = {"years": 3 * 365, "week": 7}
 
@@ -21,24 +21,12 @@ def idleness(bench):
         for name, days in PASTS.items()
     ]
     statuses = [[kms.timed(KMS, "status").seconds for kms in contenders] for _ in range(31)]
-    with ExitStack() as stack:
-        sensors = [stack.enter_context(_sensor(kms)) for kms in contenders]
-        ticks = [[_tick(sensor) for sensor in sensors] for _ in range(101)]
-    for measure, rounds in {"An idle sensor tick": ticks, "kms status": statuses}.items():
-        years, week, *released = map(median, zip(*rounds, strict=True))
+    measures = {
+        "An idle sensor tick": median_ticks(contenders),
+        "kms status": map(median, zip(*statuses, strict=True)),
+    }
+    for measure, (years, week, *released) in measures.items():
         yield ratio(f"{measure}, three years against a week", years, week, 2, released=released)
-
-
-def _sensor(kms):
-    command, pipe = [sys.executable, "-P", HERE / "ticking.py"], subprocess.PIPE
-    return subprocess.Popen(
-        command, cwd=kms.folder, env=kms.environment(), stdin=pipe, stdout=pipe, text=True
-    )
-
-
-def _tick(sensor):
-    print(file=sensor.stdin, flush=True)
-    return float(sensor.stdout.readline() or sys.exit("The sensor's process has ended."))
 
 
 def _with_past(bench, kind, name, days):

@@ -12,6 +12,8 @@ MORE_DAYS = (1, 2, 3, 4, 5)
 """For the measures that are compared with the release's."""
 ROUNDS = range(3)
 """Of a load that needs a fresh warehouse each time."""
+MANY_ROUNDS = range(1, 10)
+"""For contenders that differ by less than equal loads do."""
 VERSIONS = (Kms, Released)
 
 
@@ -43,6 +45,17 @@ def take_turns(contenders, rounds, work=lambda contender, number: contender.load
         Cost(median(cost.seconds for cost in own), max(cost.megabytes for cost in own))
         for own in costs.values()
     ]
+
+
+def repeat_day(*contenders):
+    """Times one day many times. Later days cost more, so the median of several would compare only two loads."""
+
+    def second_day(kms, _):
+        kms.load_afresh(0)
+        kms.settle()
+        return kms.load(1)
+
+    return take_turns(contenders, MANY_ROUNDS, second_day)
 
 
 def ratio(measure, ours, theirs, most, *, released=None):
@@ -117,16 +130,9 @@ def growth(bench):
 
 
 def bad_rows(bench):
-    """The two differ by less than equal loads do, so the same day is loaded many times."""
     shares = {"dirty": 0.01, "clean": 0}
     files = [write_days(bench, name, 200_000, MILLION, days=[1], bad=bad) for name, bad in shares.items()]
-
-    def second_day(kms, _):
-        kms.load_afresh(0)
-        kms.settle()
-        return kms.load(1)
-
-    costs = take_turns(_in_both_versions(bench, files), range(9), second_day)
+    costs = repeat_day(*_in_both_versions(bench, files))
     yield _paired("1,000,000 rows with 1% bad ones, against clean", costs, 1.5)
 
 

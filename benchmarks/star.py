@@ -4,7 +4,7 @@ Both have 100 sales for each customer and 1,000 for each shop, so that a change 
 """
 
 from benchmarks.bench import KMS, START, Contender, day, query
-from benchmarks.measures import MILLION, race, ratio
+from benchmarks.measures import MANY_ROUNDS, MILLION, race, ratio
 
 CHANGES = 1000
 SPEC = f"""
@@ -67,10 +67,10 @@ class Star(Contender):
 
 def back_dated(bench, sizes=(MILLION, 10 * MILLION)):
     stars = [Star(bench, f"facts_{size}", size) for size in sizes]
-    small, large = (cost.seconds for cost in race(*stars))
+    small, large = (cost.seconds for cost in race(*stars, days=MANY_ROUNDS))
     for star in stars:
         [(south,)] = query(star.url, "SELECT sum(sales) FROM star_refined.by_shop WHERE region = 'south'")
-        assert south == 3 * 50 * CHANGES, south
+        assert south == len(MANY_ROUNDS) * 50 * CHANGES, south
     yield ratio(
         f"{CHANGES:,} back-dated changes over {sizes[1]:,} facts, against {sizes[0]:,}", large, small, 2
     )

@@ -1,6 +1,6 @@
 """Ticks the sensor of the project in this folder once for each line of input, and prints the seconds.
 
-It is a process of its own, so that it can run on the release's code too.
+A line that is not empty is the cursor. This is a process of its own, so that it can run on the release's code too.
 """
 
 import sys
@@ -15,7 +15,8 @@ from kms_pipeline.spec.project import load_project
 definitions = build_definitions(".")
 sensor, cursor = definitions.resolve_sensor_def("shop_due"), None
 with DagsterInstance.from_config(str(write_home(load_project(".")))) as instance:
-    for _ in sys.stdin:
+    for line in sys.stdin:
+        cursor = line.strip() or cursor
         with build_sensor_context(instance=instance, definitions=definitions, cursor=cursor) as context:
             started = time.perf_counter()
             tick = sensor.evaluate_tick(context)
