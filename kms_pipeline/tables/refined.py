@@ -37,7 +37,7 @@ def gather_changed(session: Session, workflow: Workflow, day: date) -> str:
         session.run(
             f"INSERT INTO {gathered} {_following(workflow)}; {form.analyzing(gathered)}", **parameters
         )
-        return f"({_own_rows(workflow)} UNION ALL SELECT * FROM {gathered})"
+        return f"({_own_rows(workflow)} UNION ALL (SELECT * FROM {gathered} ORDER BY {listed(workflow.key)}))"
     # Citus would collect a union on the coordinator, so all rows go to the scratch table, one query at a time.
     is_new = f"WHERE NOT EXISTS (SELECT FROM {gathered} AS _k WHERE {joined(workflow.key, '_k', '_f')})"
     for query in (

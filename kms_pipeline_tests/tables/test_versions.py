@@ -88,6 +88,20 @@ def test_a_back_dated_move_takes_the_sales_since_then_along_and_a_rewind_puts_th
     assert feed.state() == before
 
 
+def test_sales_that_follow_their_customer_are_derived_in_the_order_of_their_key(feed):
+    spec = STAR.replace("sale: integer", "sale: integer\n      remark: text")
+    feed.topic(spec.replace("select sale,", "select sale, row_number() over () as place,"), days=2)
+    customers(feed, 1, (7, 1, "North"))
+    # PostgreSQL puts a short row into the gap that a long one has left on an earlier page.
+    sales = (f"{sale},{'x' * (sale * 397 % 900)},{day(1)},7" for sale in range(1, 301))
+    feed.deliver("sales", 1, "sale,remark,sold_on,id", *sales)
+    customers(feed, 2, (7, 1, "South"))
+    loaded(feed.run())
+    assert feed.rows("SELECT place, region FROM t_refined.sales ORDER BY sale") == [
+        (sale, "South") for sale in range(1, 301)
+    ]
+
+
 def test_a_version_between_two_equal_ones_splits_the_first(feed):
     feed.topic(f"tables:{CUSTOMERS}", days=2)
     customers(feed, 1, (7, 1, "A"), (7, 5, "A"), (8, None, "A"))
