@@ -13,7 +13,7 @@ MORE_DAYS = (1, 2, 3, 4, 5)
 ROUNDS = range(3)
 """Of a load that needs a fresh warehouse each time."""
 MANY_ROUNDS = range(1, 10)
-"""For contenders that differ by less than equal loads do."""
+"""For measures that three loads leave too uncertain."""
 VERSIONS = (Kms, Released)
 
 

@@ -8,17 +8,17 @@ from statistics import median
 
 from benchmarks.bench import HERE
 
-_PAUSE = 1.5
-"""Seconds. After that long a tick tries its kept connections, as it does under a daemon."""
+_ROUND_SECONDS = 1.5
+"""After that long a tick tries its kept connections, as it does under a daemon."""
 
 
 def median_ticks(contenders, cursor=lambda contender: ""):
     """They take turns. `cursor` may give each tick another one than the last has left."""
     with ExitStack() as stack:
         sensors, rounds = {one: stack.enter_context(_sensor(one)) for one in contenders}, []
+        pause = _ROUND_SECONDS / len(sensors)
         for _ in range(101):
-            time.sleep(_PAUSE)
-            rounds.append([_tick(sensor, cursor(one)) for one, sensor in sensors.items()])
+            rounds.append([_tick(sensor, cursor(one), pause) for one, sensor in sensors.items()])
     return list(map(median, zip(*rounds, strict=True)))
 
 
@@ -29,6 +29,7 @@ def _sensor(contender):
     )
 
 
-def _tick(sensor, cursor):
+def _tick(sensor, cursor, pause):
+    time.sleep(pause)
     print(cursor, file=sensor.stdin, flush=True)
     return float(sensor.stdout.readline() or sys.exit("The sensor's process has ended."))
