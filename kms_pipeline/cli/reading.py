@@ -16,6 +16,7 @@ from kms_pipeline.cli.arguments import (
     read_periods,
     read_until,
 )
+from kms_pipeline.cli.imports import lasting_objects
 from kms_pipeline.cli.words import print_table, tell
 from kms_pipeline.spec.project import Project, load_project
 
@@ -47,8 +48,9 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Say what would run, what is blocked and why."""
-    from kms_pipeline.cli.overview import show_plan
-    from kms_pipeline.sql.connection import Warehouse
+    with lasting_objects():
+        from kms_pipeline.cli.overview import show_plan
+        from kms_pipeline.sql.connection import Warehouse
 
     loaded = load_project(project)
     graphs, last = loaded.select(topics), read_until(until)
@@ -64,7 +66,8 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show the grid of days, and the first cause of whatever has not loaded."""
-    from kms_pipeline.cli.overview import show_status
+    with lasting_objects():
+        from kms_pipeline.cli.overview import show_status
 
     loaded = load_project(project)
     graphs = loaded.select(topics)
