@@ -77,11 +77,13 @@ class Node:
     def cpu_seconds(self):
         """Of all its processes so far, also of those that have ended."""
         server = psutil.Process(self._process.pid)
-        seconds = sum(server.cpu_times()[:4])
-        for child in server.children():
+        while True:
+            children = server.children()
             with suppress(psutil.NoSuchProcess):
-                seconds += sum(child.cpu_times()[:2])
-        return seconds
+                seconds = sum(sum(process.cpu_times()[:4]) for process in (server, *children))
+                # A child that ends meanwhile hands its time to the server, whose own may have been read already.
+                if server.children() == children:
+                    return seconds
 
     def kill(self):
         """As a power cut does: no process of the server gets to say goodbye."""
