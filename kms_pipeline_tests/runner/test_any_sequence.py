@@ -213,7 +213,7 @@ def another(feed):
 @pytest.mark.parametrize(
     ("calendar", "shortcuts", "options"),
     [
-        ("day", "never", USUAL),
+        *(("day", "never", options) for options in (USUAL, PLAIN)),
         *((one, "always", USUAL) for one in CALENDARS),
         *((one, "always", PLAIN) for one in ("day", "hour")),
     ],
